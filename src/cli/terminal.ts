@@ -1,7 +1,7 @@
 import { spawnSync } from 'node:child_process';
 import type { TerminalSize } from '../channels/command-fields.js';
 
-/** The default time limit of an interactive command. Ten minutes would end a shell under its user's hands. */
+/** The default time limit of an interactive command. The usual ten minutes would end a shell while it is in use. */
 export const INTERACTIVE_TIMEOUT = '24h';
 
 /** The size of the user's terminal, or 24 by 80 if it reports none. */

@@ -9,7 +9,7 @@ import { pageRoutes } from './pages/index.js';
 import { loginRoutes, logoutRoutes } from './pages/login.js';
 import { limitFormSize, requireKnownHost, requireSameOrigin, securityHeaders } from './security.js';
 import { requireSession, SessionCookie } from './session.js';
-import type { Pages } from './visit.js';
+import type { Pages } from './viewer.js';
 
 interface ConsoleOptions extends Pick<GatewayDependencies, 'installationId' | 'url' | 'reportError'> {
   api: Hono<Api>;

@@ -6,7 +6,7 @@ import type { Api } from '../gateway/context.js';
 import { WritError } from '../shared/errors.js';
 import { sha256 } from '../shared/fingerprint.js';
 import type { ConsoleSessions, LoginSecret } from '../stores/ledger/access/console-sessions.js';
-import { fieldsOf, type Pages, Visit } from './visit.js';
+import { fieldsOf, type Pages, Viewer } from './viewer.js';
 
 /** The cookie that holds a session's secret. */
 export class SessionCookie {
@@ -22,7 +22,7 @@ export class SessionCookie {
         httpOnly: true,
         // Lax, so that a link in a chat message opens logged in.
         sameSite: 'Lax',
-        secure: publicUrl.protocol === 'https:' && !isLoopbackVisit(context),
+        secure: publicUrl.protocol === 'https:' && !isLoopbackRequest(context),
       }) as const;
   }
 
@@ -40,11 +40,11 @@ export class SessionCookie {
 }
 
 /** Whether the browser itself, and not a proxy in front of the gateway, used plain HTTP on this machine. */
-function isLoopbackVisit({ req }: Context): boolean {
+function isLoopbackRequest({ req }: Context): boolean {
   return /^http:\/\/(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/.test(req.header('Origin') ?? '');
 }
 
-/** Sets `visit`, or redirects to the login page. A posted form must also hold the session's CSRF token. */
+/** Sets `viewer`, or redirects to the login page. A posted form must also hold the session's CSRF token. */
 export function requireSession(
   api: Hono<Api>,
   sessions: ConsoleSessions,
@@ -61,7 +61,7 @@ export function requireSession(
       return context.redirect(`/console/login${query}`, 303);
     }
     const csrfToken = createHmac('sha256', secret).update('csrf').digest('base64url');
-    context.set('visit', new Visit(api, caller, csrfToken, context.req.raw));
+    context.set('viewer', new Viewer(api, caller, csrfToken, context.req.raw));
     if (!isRead && !(await timingSafeEqual((await fieldsOf(context)).csrf ?? '', csrfToken)))
       throw new WritError(
         'forbidden',

@@ -22,7 +22,7 @@ export interface EnvironmentDependencies {
   wakeTimer(environment: EnvironmentReference): Promise<void>;
 }
 
-/** What stopping an environment needs besides. */
+/** The further services needed to stop an environment. */
 export interface StoppingDependencies extends EnvironmentDependencies {
   /** The secrets that must not leave with the environment's changes. */
   secretsOf(environment: PersistentEnvironment): Promise<KnownSecrets>;

@@ -17,7 +17,10 @@ export async function requireOperation(context: ApiContext, id: string): Promise
   throw new WritError('not_found', `Tenant ${tenant} has no operation ${id}. Check the id and the tenant.`);
 }
 
-/** The operation that has this one's background process now. That is another only after a resume from memory. */
+/**
+ * The operation that now owns the given operation's background process.
+ * The two differ only after a resume from memory.
+ */
 export async function processOwnerOf(context: ApiContext, operation: Operation): Promise<Operation> {
   return (await context.var.services.ledger.carriedProcesses.latestIn(operation)) ?? operation;
 }
@@ -34,7 +37,7 @@ export function withProcessOf(
   });
 }
 
-/** Adds the link to its page to an `unknown`. The link is not stored, since `gateway.url` may change. */
+/** Adds the console link to an `unknown` Observation. The link is not stored, since `gateway.url` may change. */
 export function withLink(context: ApiContext, observation: Observation): Observation {
   if (observation.status !== 'unknown') return observation;
   const { services, caller } = context.var;

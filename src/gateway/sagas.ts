@@ -51,7 +51,7 @@ export async function resolveSaga(
   await resume(services, state.operation);
 }
 
-/** Makes callers wait for the saga's next move, so that they do not get the `unknown` from before. */
+/** Makes callers wait until the saga has advanced, so that they do not get its earlier `unknown`. */
 async function resume({ ledger, engine }: Services, saga: Operation): Promise<void> {
   await ledger.sagas.retractUnknown(saga.key);
   if (!isIn(await ledger.operations.get(saga.key), FINISHED)) await engine.reconcile(saga);

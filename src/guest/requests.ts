@@ -19,11 +19,11 @@ import type { AgentStream } from './protocol/stream.js';
 import { asOwnerOf } from './system/privileges.js';
 import { reseed, setClock } from './system/vm.js';
 
-type Of<Type> = Extract<Request, { type: Type }>;
+type RequestOf<Type> = Extract<Request, { type: Type }>;
 /** Returns the reply. The stream is then ended. */
-type Call<Type> = (request: Of<Type>, stream: AgentStream) => unknown;
+type Call<Type> = (request: RequestOf<Type>, stream: AgentStream) => unknown;
 /** Takes over the stream. */
-type Streamed<Type> = (request: Of<Type>, stream: AgentStream) => unknown;
+type Streamed<Type> = (request: RequestOf<Type>, stream: AgentStream) => unknown;
 type StreamedType = 'read' | 'write';
 const NETWORK_TYPES: NetworkRequest['type'][] = [
   'dial',

@@ -5,7 +5,7 @@ import { Session } from './protocol/session.js';
 import type { AgentStream } from './protocol/stream.js';
 
 /** Workloads can connect to the port too. The oldest connection that has not greeted makes room for a new one. */
-const MAX_STRANGERS = 16;
+const MAX_UNAUTHENTICATED = 16;
 
 /** Keeps one session, with the worker that greeted last. */
 export class Sessions {
@@ -44,12 +44,12 @@ export class Sessions {
 
   /** Serves each connection to a loopback port as a byte stream. `onWorker` gets each one that has greeted. */
   listen(port: number, onWorker?: (socket: Socket) => void): void {
-    const strangers = new Set<Socket>();
+    const unauthenticated = new Set<Socket>();
     const server = createServer({ noDelay: true }, (socket) => {
-      if (strangers.size >= MAX_STRANGERS) strangers.values().next().value?.destroy();
-      strangers.add(socket.on('error', () => {}).once('close', () => strangers.delete(socket)));
+      if (unauthenticated.size >= MAX_UNAUTHENTICATED) unauthenticated.values().next().value?.destroy();
+      unauthenticated.add(socket.on('error', () => {}).once('close', () => unauthenticated.delete(socket)));
       this.serve(socket, socket, (session) => {
-        strangers.delete(socket);
+        unauthenticated.delete(socket);
         onWorker?.(socket);
         void session.closed.then(() => socket.destroy());
       });

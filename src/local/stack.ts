@@ -24,7 +24,7 @@ export async function startStack(
 ): Promise<StackStatus> {
   const config = loadConfig(home);
   // Load the policy files now. Otherwise a mistake in one would only show as a worker that fails to start.
-  if (config.policy.files.length > 0) (await import('../workers/policy-test.js')).loadPolicy(config);
+  if (config.policy.files.length > 0) (await import('../workers/load-policy.js')).loadPolicy(config);
   ensureHome(home);
   return withStackLock(home, async () => {
     const temporalProgram = config.temporal.address ? undefined : await ensureTemporal(progress);

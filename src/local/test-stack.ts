@@ -1,11 +1,8 @@
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { createSecureContext } from 'node:tls';
 import { loadConfig } from '../config/config.js';
 import { type Home, locateHome } from '../config/home.js';
-import { Blocked } from '../egress/blocked.js';
-import { Dialer } from '../egress/dialer.js';
 import type { SandboxProvider } from '../sandboxes/provider.js';
 import { createSandboxHost } from '../workers/sandbox-host.js';
 import { startStack, stopStack } from './stack.js';
@@ -59,22 +56,4 @@ export class TestStack {
   #providers(): Promise<SandboxProvider[]> {
     return createSandboxHost(this.home, loadConfig(this.home), 'drill').providersInUse();
   }
-}
-
-/**
- * Why the proxy would refuse a host that resolves to `address`. It only runs the check and opens no
- * connection.
- */
-export function proxyRefusalOf(host: string, address: string): Promise<string | undefined> {
-  const dialer = new Dialer({
-    ownPorts: [],
-    resolve: async () => [address],
-    trusted: createSecureContext,
-    proxyHeaders: async () => ({}),
-    track() {},
-  });
-  return dialer.locate(new URL(`http://${host}`), {}).then(
-    () => undefined,
-    (error) => (error instanceof Blocked ? error.reason : undefined),
-  );
 }

@@ -18,7 +18,7 @@ export async function continueProcesses(
   const { provider, id } = await sandboxOf(step);
   const opener = await operations.get(step.operation.key);
   const route = await operations.routeOf(opener.key);
-  // A fork of a running environment goes its own way. From an older image, a process would go over old ground.
+  // A fork of a running environment is independent of it. A process from an older image would repeat earlier work.
   const isRewound = !step.request.binding?.parentKey || savedAt < opener.createdAt;
   for (const saved of processes) {
     if (await carriedProcesses.wasCancelledInPause(saved, isOfPause)) {

@@ -19,7 +19,10 @@ async function hasProxiedWrite({ ledger, operation }: Step): Promise<boolean> {
   return events.some(({ writes, by, blocked }) => writes && by === 'action' && !blocked);
 }
 
-/** Whether the proxy has seen a write from a process that, says its agent, never started. It must not start again. */
+/**
+ * Whether the proxy has seen a write from a process that its agent reports as never started.
+ * Such a process must not be started again.
+ */
 export async function isStartDenied(step: Step): Promise<boolean> {
   return (await isReportedByGuest(step)) && hasProxiedWrite(step);
 }

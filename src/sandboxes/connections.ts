@@ -16,7 +16,7 @@ export interface ProcessSelector {
 
 export type NetworkHandler = TrafficHandler<ProcessSelector>;
 
-/** A handler's place in a sandbox's network. */
+/** A handler's registration in a sandbox's network. */
 export interface NetworkListener extends Listener {
   /** Starts to listen on any endpoints that the handler has gained. */
   refresh(): Promise<void>;

@@ -77,7 +77,10 @@ export function watchTool(
   return finished;
 }
 
-/** Reads a script's output into memory. The worker holds the limit, since a sandbox may not run the script that it was given. */
+/**
+ * Reads a script's output into memory. The worker enforces the size limit,
+ * since a sandbox may not run the script that it was given.
+ */
 export async function printedBy(stdout: Readable): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let bytes = 0;

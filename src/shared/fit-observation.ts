@@ -7,7 +7,7 @@ import { CUT_MARK, shorten } from './text.js';
 /** Leaves room for `"duplicate":true`, which is added later, and for the newline that the CLI prints. */
 const MAX_BYTES = limits.observationBytes - 20;
 const SHORTEST_TEXT = 200;
-const MOST_FIELDS = 16;
+const MAX_FIELDS = 16;
 
 /** Cuts texts and lists, longest first, until the Observation is within its size limit. */
 export function fitObservation(whole: Observation): Observation {
@@ -64,8 +64,8 @@ function cutStep(step: StepReport, textLength: number, listLength: number): Step
 function cutResult(result: JsonObject, textLength: number, listLength: number): JsonObject {
   const entries = Object.entries(result);
   const kept: JsonObject = {};
-  let truncated = entries.length > MOST_FIELDS;
-  for (const [key, value] of entries.slice(0, MOST_FIELDS)) {
+  let truncated = entries.length > MAX_FIELDS;
+  for (const [key, value] of entries.slice(0, MAX_FIELDS)) {
     const isStream = streamNames.some((name) => name === key) && isObject(value) && 'truncated' in value;
     const part = isStream
       ? cutResult(value, textLength, listLength)

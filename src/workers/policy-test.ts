@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Config } from '../config/config.js';
-import { CedarPolicy, type Decision } from '../policy/cedar-policy.js';
+import type { Decision } from '../policy/cedar-policy.js';
 import { routesOf } from '../request/capabilities.js';
 import { parseRequest, parseRoute } from '../request/request.js';
 import { hazardsOf } from '../request/sql/hazards.js';
@@ -10,6 +10,7 @@ import { duration, identifier } from '../shared/fields.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { validate } from '../shared/validate.js';
 import { findGuardedWrite } from '../stores/ledger/access/only-capabilities.js';
+import { loadPolicy } from './load-policy.js';
 
 const cases = z
   .array(
@@ -31,8 +32,6 @@ export interface PolicyTestResult extends Pick<Decision, 'verdict' | 'reasons'> 
   /** Absent when nothing was expected. */
   passed?: boolean;
 }
-
-export const loadPolicy = ({ policy, targets }: Config): CedarPolicy => new CedarPolicy(policy, targets);
 
 /**
  * Evaluates the cases of `writ policy test`. There is no ledger, so environments, templates and `compensates` are not

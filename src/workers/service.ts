@@ -15,7 +15,7 @@ import { startGateway } from './roles/gateway-role.js';
 import { startHost } from './roles/host-role.js';
 import type { RoleContext } from './roles/role.js';
 import { outdatedError, RollingUpgrade } from './rolling-upgrade.js';
-import { registerLabels } from './telemetry/search-attributes.js';
+import { registerSearchAttributes } from './telemetry/search-attributes.js';
 import { openTelemetry } from './telemetry/telemetry.js';
 import { connectTemporal } from './temporal-connection.js';
 import { workflowBundle } from './temporal-workers.js';
@@ -97,7 +97,13 @@ async function serve(
   const isHost = roles.includes('host');
   const gatewayUrl = config.gateway.url ?? gatewayUrlOf(config.gateway.listen, options.gatewayPort);
   const control: ControlDependencies | undefined = roles.includes('control')
-    ? { ...deps, quotas: config.quotas, isHost, gatewayUrl, hasLabels: await registerLabels(context) }
+    ? {
+        ...deps,
+        quotas: config.quotas,
+        isHost,
+        gatewayUrl,
+        hasLabels: await registerSearchAttributes(context),
+      }
     : undefined;
   const runner = isHost ? new StepRunner(deps, shuttingDown.signal) : undefined;
   const [host, controlWorker] = await Promise.all([

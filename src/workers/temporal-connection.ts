@@ -21,7 +21,7 @@ export interface Temporal {
    * Whether the server is the operator's own, set by `temporal.address`. False for the development server
    * that `writ up` starts.
    */
-  isOutside: boolean;
+  isExternal: boolean;
 }
 
 export function tlsOf({ tls }: Config['temporal']): NativeConnectionOptions['tls'] {
@@ -78,7 +78,7 @@ export async function connectTemporal(
       });
       const client = new Client({ connection, namespace, dataConverter });
       await client.workflowService.describeNamespace({ namespace });
-      return { connection, client, namespace, dataConverter, isOutside: settings.address !== undefined };
+      return { connection, client, namespace, dataConverter, isExternal: settings.address !== undefined };
     } catch (cause) {
       if (Date.now() < deadline) continue;
       throw new WritError(

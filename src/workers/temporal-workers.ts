@@ -20,13 +20,13 @@ const CONTROL_SLOTS = 1024;
  * rare, and the timeout must be long. That delays little: cancels do not depend on heartbeats, and
  * retry-steps.ts retries a dead worker's steps without waiting for the timeout.
  */
-const OUTSIDE_HEARTBEAT = { everyMs: 30_000, timeoutMs: 60_000 };
+const EXTERNAL_HEARTBEAT = { everyMs: 30_000, timeoutMs: 60_000 };
 
 function commonOptions({
   connection,
   namespace,
   dataConverter,
-  isOutside,
+  isExternal,
 }: Temporal): Partial<WorkerOptions> {
   return {
     connection,
@@ -36,7 +36,7 @@ function commonOptions({
     shutdownGraceTime: 0,
     shutdownForceTime: '5s',
     // Send heartbeats at a fixed interval. By default the SDK delays each until shortly before the timeout.
-    maxHeartbeatThrottleInterval: isOutside ? OUTSIDE_HEARTBEAT.everyMs : '1s',
+    maxHeartbeatThrottleInterval: isExternal ? EXTERNAL_HEARTBEAT.everyMs : '1s',
   };
 }
 
@@ -44,10 +44,10 @@ function commonOptions({
  * Loads the bundled workflow code. Workflows cannot read writ.yaml, so a longer heartbeat timeout is set by
  * replacing `WRIT_HEARTBEAT_TIMEOUT_MS` in the code's text.
  */
-export function workflowBundle({ isOutside }: Temporal): { code: string } {
+export function workflowBundle({ isExternal }: Temporal): { code: string } {
   const code = readFileSync(createRequire(import.meta.url).resolve('#workflow-bundle'), 'utf8');
-  if (!isOutside) return { code };
-  return { code: code.replaceAll('WRIT_HEARTBEAT_TIMEOUT_MS', String(OUTSIDE_HEARTBEAT.timeoutMs)) };
+  if (!isExternal) return { code };
+  return { code: code.replaceAll('WRIT_HEARTBEAT_TIMEOUT_MS', String(EXTERNAL_HEARTBEAT.timeoutMs)) };
 }
 
 export function createControlWorker(

@@ -3,7 +3,7 @@ import type { Frame } from 'playwright-core';
 
 /** How long a page's frames get to give their text. One that never loads, or is stuck, never answers. */
 const FRAMES_WITHIN_MS = 2000;
-const MOST_FRAMES = 50;
+const MAX_FRAMES = 50;
 
 const ownTextOf = async (frame: Frame): Promise<string> =>
   String(await frame.evaluate('document.body?.innerText ?? ""'));
@@ -21,7 +21,7 @@ async function isVisible(frame: Frame): Promise<boolean> {
 /** The visible text of a page, followed by that of each visible frame in it. */
 export async function textOf(main: Frame): Promise<string> {
   const own = await ownTextOf(main);
-  const frames = framesBelow(main).slice(0, MOST_FRAMES);
+  const frames = framesBelow(main).slice(0, MAX_FRAMES);
   if (frames.length === 0) return own;
   const late = sleep(FRAMES_WITHIN_MS, '', { ref: false });
   const visibleTextOf = async (frame: Frame): Promise<string> =>

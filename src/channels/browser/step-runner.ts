@@ -26,8 +26,8 @@ const QUIET_MS = { afterStep: 100, atEnd: 250 };
  */
 const HANG_AFTER_MS = 10_000;
 const CATCH_UP_MS = 2000;
-/** The trace has more. */
-const MOST_SHOWN_ERRORS = 10;
+/** How many of the page's errors the result shows. The trace has more. */
+const MAX_SHOWN_ERRORS = 10;
 const STEPS_THAT_MAY_SUBMIT = ['click', 'download', 'press', 'select', 'type', 'upload'];
 const STEPS_WITHOUT_REQUESTS = ['read', 'screenshot', 'wait'];
 
@@ -245,7 +245,7 @@ export class StepRunner {
     );
     // If the proxy masked a secret in a response, the page content is masked too.
     known.hasMasked ||= this.traffic.events.some(({ redacted }) => redacted);
-    const shownErrors = errors.length > 0 ? [...new Set(errors)].slice(0, MOST_SHOWN_ERRORS) : undefined;
+    const shownErrors = errors.length > 0 ? [...new Set(errors)].slice(0, MAX_SHOWN_ERRORS) : undefined;
     const rest = {
       ...page,
       status: lastNavigation?.status,

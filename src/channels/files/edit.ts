@@ -6,7 +6,7 @@ import { lineEndOf, listOfLines, refusal } from './text-change.js';
 type Edit = Pick<FilesPayloadOf<'edit'>, 'oldText' | 'newText' | 'replaceAll'>;
 
 /** Enough occurrences to show the caller where they are. */
-const MOST_LOCATED = 20;
+const MAX_LOCATED = 20;
 
 /** The lines on which the first occurrences begin. Occurrences may overlap. */
 function linesWith(text: string, wanted: string): number[] {
@@ -14,7 +14,7 @@ function linesWith(text: string, wanted: string): number[] {
   let [line, counted] = [1, 0];
   for (
     let at = text.indexOf(wanted);
-    at >= 0 && lines.length < MOST_LOCATED;
+    at >= 0 && lines.length < MAX_LOCATED;
     at = text.indexOf(wanted, at + 1)
   ) {
     line += text.slice(counted, at).split('\n').length - 1;

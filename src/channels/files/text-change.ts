@@ -2,7 +2,7 @@ import { WritError } from '../../shared/errors.js';
 
 // What `edit` and `patch` share. No message quotes the file, which may hold a secret.
 
-const MOST_LISTED = 5;
+const MAX_LISTED = 5;
 
 export const refusal = (path: string, why: string): WritError =>
   new WritError('patch_rejected', `${path} was not changed: ${why}.`);
@@ -13,6 +13,6 @@ export const lineEndOf = (text: string): string =>
 
 export function listOfLines(numbers: number[]): string {
   const lines = [...new Set(numbers)];
-  const more = lines.length > MOST_LISTED ? ' and more' : '';
-  return `line${lines.length > 1 ? 's' : ''} ${lines.slice(0, MOST_LISTED).join(', ')}${more}`;
+  const more = lines.length > MAX_LISTED ? ' and more' : '';
+  return `line${lines.length > 1 ? 's' : ''} ${lines.slice(0, MAX_LISTED).join(', ')}${more}`;
 }

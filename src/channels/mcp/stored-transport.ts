@@ -27,7 +27,7 @@ const INITIALIZED_ID = 'greeted';
 const UNREADABLE_ANSWER = 0;
 /** How long one delivery may take, so that the caller can check for a cancel while a server floods its output. */
 const DELIVERY_MS = 1000;
-const MOST_REMEMBERED = 1000;
+const MAX_REMEMBERED = 1000;
 
 /**
  * How far this worker has read each server's output, by sandbox and process. It only saves time: a new worker
@@ -183,7 +183,7 @@ export class StoredTransport implements Transport {
     readOffsets.delete(this.#serverKey);
     readOffsets.set(this.#serverKey, this.#lines.offset);
     const [oldest] = readOffsets.keys();
-    if (oldest && readOffsets.size > MOST_REMEMBERED) readOffsets.delete(oldest);
+    if (oldest && readOffsets.size > MAX_REMEMBERED) readOffsets.delete(oldest);
   }
 }
 

@@ -21,7 +21,7 @@ export interface Conflict {
 
 interface NewFile {
   mode: Mode;
-  /** The permissions of the user's file that this one succeeds. */
+  /** The permissions of the user's file that this one replaces. */
   permissions?: number;
   /** The sandbox's version, or the result of a merge. */
   content: FileVersion | Buffer;

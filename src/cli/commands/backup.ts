@@ -1,5 +1,6 @@
 import { locateHome } from '../../config/home.js';
-import { backUp, fenceInPlace, restore as restoreHome } from '../../local/backup.js';
+import { backUp } from '../../local/backup.js';
+import { fenceInPlace, restore as restoreHome } from '../../local/restore.js';
 import { printLines } from '../print.js';
 import { usageError } from '../usage-error.js';
 

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { loadConfig } from '../../config/config.js';
 import { ensureHome, type Home, locateHome } from '../../config/home.js';
 import { type BuildOptions, buildImage } from '../../local/images/build.js';
-import { removeImage } from '../../local/images/publish.js';
+import { removeImage } from '../../local/images/remove.js';
 import { findImage, listImages } from '../../sandboxes/microvm/images/store.js';
 import type { Machine } from '../../sandboxes/microvm/machine.js';
 import { formatBytes } from '../../shared/text.js';

@@ -1,4 +1,4 @@
-import { proxyRefusalOf } from '../../local/test-stack.js';
+import { proxyRefusalOf } from '../../local/proxy-refusal.js';
 import { allowing, type Drill, ensure, run, stdoutOf } from './drill.js';
 
 const METADATA = '169.254.169.254';

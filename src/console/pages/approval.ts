@@ -5,12 +5,13 @@ import type { Approval } from '../../shared/approval.js';
 import { parseArtifactUri, urisIn } from '../../shared/artifact.js';
 import { type Failure, hasCode } from '../../shared/errors.js';
 import type { OperationRecord } from '../../shared/record.js';
+import { fieldsOf, type PageContext, type Pages, path, type Viewer } from '../viewer.js';
 import { capabilityOf, fieldsView, routesView, undoView } from '../views/action.js';
 import { page } from '../views/layout.js';
 import { askerView, nameOf, titleOf } from '../views/names.js';
+import { operationPath } from '../views/operation-link.js';
 import { badge, facts, form, live, notice, section, time } from '../views/parts.js';
 import { type Content, type Html, line, text } from '../views/text.js';
-import { fieldsOf, type PageContext, type Pages, path, type Visit } from '../visit.js';
 import { downloadUrl } from './operation/artifacts.js';
 import { similarSection } from './similar.js';
 
@@ -21,20 +22,20 @@ const pathOf = (approvalId: string): string => path`/console/approvals/${approva
 
 /** The operation that ran under the approval, if the agent has sent the request again. */
 async function operationUnder(
-  visit: Visit,
+  viewer: Viewer,
   { approvalId, operationId }: Approval,
 ): Promise<OperationRecord | undefined> {
-  const record = await visit
+  const record = await viewer
     .get<OperationRecord>(path`/v1/operations/${operationId}/record`)
     .catch((error) => (hasCode(error, 'not_found') ? undefined : Promise.reject(error)));
   return record?.ticket.approvalId === approvalId ? record : undefined;
 }
 
-function decisionForm(visit: Visit, { approvalId, expiresAt }: Approval, typedReason?: string): Content {
-  if (!visit.has('approver'))
+function decisionForm(viewer: Viewer, { approvalId, expiresAt }: Approval, typedReason?: string): Content {
+  if (!viewer.has('approver'))
     return html`<p>It waits for someone with the role approver, and expires ${time(expiresAt)}.</p>`;
   return form(
-    visit,
+    viewer,
     pathOf(approvalId),
     html`<label for="reason">Reason <span class="muted">(optional)</span></label>
     <textarea id="reason" name="reason" rows="2" maxlength="2000" aria-describedby="reason-hint">${typedReason}</textarea>
@@ -47,14 +48,14 @@ function decisionForm(visit: Visit, { approvalId, expiresAt }: Approval, typedRe
   );
 }
 
-async function outcomeView(visit: Visit, approval: Approval): Promise<Content> {
+async function outcomeView(viewer: Viewer, approval: Approval): Promise<Content> {
   const { state, decision, expiresAt, approvalId } = approval;
-  const operation = await operationUnder(visit, approval);
+  const operation = await operationUnder(viewer, approval);
   // An approval that was given also becomes `expired`, once its time is over.
   const verb = { denied: 'Denied', withdrawn: 'Withdrawn' }[state as string] ?? 'Approved';
-  const canChange = visit.has('approver') && !operation;
+  const canChange = viewer.has('approver') && !operation;
   const button = (value: string, label: string): Html =>
-    form(visit, pathOf(approvalId), html`<button name="decision" value="${value}">${label}</button>`);
+    form(viewer, pathOf(approvalId), html`<button name="decision" value="${value}">${label}</button>`);
   return [
     decision &&
       notice(verb === 'Approved' ? 'good' : 'neutral', [
@@ -62,7 +63,7 @@ async function outcomeView(visit: Visit, approval: Approval): Promise<Content> {
         decision.reason !== undefined && text(decision.reason),
       ]),
     operation &&
-      html`<p>${state === 'denied' ? 'It had already started. ' : ''}<a href="${visit.href(path`/console/operations/${operation.operationId}`)}">See the operation</a> ${badge(operation.status)}</p>`,
+      html`<p>${state === 'denied' ? 'It had already started. ' : ''}<a href="${viewer.href(operationPath(operation.operationId))}">See the operation</a> ${badge(operation.status)}</p>`,
     !operation &&
       state === 'approved' &&
       html`<p>It runs when the agent sends it again. The approval ends ${time(expiresAt)}.</p>`,
@@ -77,32 +78,32 @@ async function outcomeView(visit: Visit, approval: Approval): Promise<Content> {
       state === 'denied' &&
       Date.parse(expiresAt) > Date.now() &&
       button('lift', 'Let the agent ask again'),
-    html`<p><a href="${visit.href('/console')}">Back to the inbox</a></p>`,
+    html`<p><a href="${viewer.href('/console')}">Back to the inbox</a></p>`,
   ];
 }
 
 /** Links to the stored files that the request names, such as an uploaded body. A URI alone says nothing of what is sent. */
-function filesView(visit: Visit, routes: object): Content {
-  const uris = urisIn(routes).filter((uri) => parseArtifactUri(uri)?.tenant === visit.tenant);
+function filesView(viewer: Viewer, routes: object): Content {
+  const uris = urisIn(routes).filter((uri) => parseArtifactUri(uri)?.tenant === viewer.tenant);
   const links = uris
     .slice(0, MAX_FILES)
-    .map((uri) => html`<div><a href="${downloadUrl(visit, uri, uri)}">${line(uri)}</a></div>`);
+    .map((uri) => html`<div><a href="${downloadUrl(viewer, uri, uri)}">${line(uri)}</a></div>`);
   const more = uris.length > MAX_FILES && html`<div>And ${uris.length - MAX_FILES} more, in the JSON.</div>`;
   return uris.length > 0 && facts([['Files to read first', [links, more]]]);
 }
 
-function requestSections(visit: Visit, approval: Approval): Content {
+function requestSections(viewer: Viewer, approval: Approval): Content {
   const { approvalId, identity, requestedBy, operationId, createdAt, reasons, grant } = approval;
   const routes = approval.routes ?? [approval.request];
   const input = capabilityOf(routes[0])?.input;
-  const wholeUrl = visit.href(`${pathOf(approvalId)}/json`);
+  const wholeUrl = viewer.href(`${pathOf(approvalId)}/json`);
   return [
     input !== undefined &&
       html`<section class="card input"><h2>Input</h2>${fieldsView(input, wholeUrl)}</section>`,
     section(
       'What will be sent',
       routesView(routes, wholeUrl),
-      filesView(visit, routes),
+      filesView(viewer, routes),
       html`<p><a href="${wholeUrl}">Download the request as JSON</a></p>`,
     ),
     section(
@@ -127,15 +128,15 @@ async function approvalPage(
   refusal?: Failure,
   typedReason?: string,
 ): Promise<Response> {
-  const { visit } = context.var;
-  const approval = await visit.get<Approval>(path`/v1/approvals/${id}`);
+  const { viewer } = context.var;
+  const approval = await viewer.get<Approval>(path`/v1/approvals/${id}`);
   const { summary, grant, identity, state } = approval;
   const title = titleOf(summary.action, grant.targets);
   const decision =
-    state === 'pending' ? decisionForm(visit, approval, typedReason) : await outcomeView(visit, approval);
+    state === 'pending' ? decisionForm(viewer, approval, typedReason) : await outcomeView(viewer, approval);
   return page(
     context,
-    { title, tab: 'Inbox', status: refusal && httpStatusOf(refusal.code), liveUrl: visit.href(pathOf(id)) },
+    { title, tab: 'Inbox', status: refusal && httpStatusOf(refusal.code), liveUrl: viewer.href(pathOf(id)) },
     html`<h1>${line(title)}</h1>`,
     live(
       'state',
@@ -143,7 +144,7 @@ async function approvalPage(
     ),
     refusal && notice('bad', text(refusal.message)),
     html`<div class="columns">
-      <div class="stack">${!visit.isRefresh && [requestSections(visit, approval), await similarSection(visit, approval)]}</div>
+      <div class="stack">${!viewer.isRefresh && [requestSections(viewer, approval), await similarSection(viewer, approval)]}</div>
       <div class="sticky">${live('decision', section('Decision', decision))}</div>
     </div>`,
   );
@@ -152,14 +153,14 @@ async function approvalPage(
 export const approvalRoutes = new Hono<Pages>()
   .get('/approvals/:id', (context) => approvalPage(context, context.req.param('id')))
   .get('/approvals/:id/json', async (context) => {
-    const approval = await context.var.visit.get<Approval>(path`/v1/approvals/${context.req.param('id')}`);
+    const approval = await context.var.viewer.get<Approval>(path`/v1/approvals/${context.req.param('id')}`);
     return context.body(JSON.stringify(approval, null, 2), 200, {
       'Content-Type': 'application/json',
       'Content-Disposition': `attachment; filename="${approval.approvalId}.json"`,
     });
   })
   .post('/approvals/:id', async (context) => {
-    const { visit } = context.var;
+    const { viewer } = context.var;
     const id = context.req.param('id');
     const { decision = '', reason } = await fieldsOf(context);
     if (!['approve', 'deny', 'lift'].includes(decision))
@@ -170,10 +171,10 @@ export const approvalRoutes = new Hono<Pages>()
         reason,
       );
     try {
-      await visit.post(path`/v1/approvals/${id}/${decision}`, { reason });
+      await viewer.post(path`/v1/approvals/${id}/${decision}`, { reason });
     } catch (error) {
       if (!hasCode(error, 'forbidden', 'not_approvable', 'invalid_request')) throw error;
       return approvalPage(context, id, error.failure, reason);
     }
-    return context.redirect(visit.href(pathOf(id)), 303);
+    return context.redirect(viewer.href(pathOf(id)), 303);
   });

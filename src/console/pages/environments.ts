@@ -6,12 +6,12 @@ import type { ApprovalListing } from '../../shared/approval.js';
 import { hasCode, WritError } from '../../shared/errors.js';
 import type { Observation } from '../../shared/observation.js';
 import { countOf } from '../../shared/text.js';
+import { fieldsOf, type Pages, path, type Viewer } from '../viewer.js';
 import { confirmationPage } from '../views/confirmation.js';
 import { page } from '../views/layout.js';
 import { operationPath } from '../views/operation-link.js';
 import { badge, empty, facts, live, notice, type Tone, table, time } from '../views/parts.js';
 import { type Content, line, plain } from '../views/text.js';
-import { fieldsOf, type Pages, path, type Visit } from '../visit.js';
 
 const PATH = '/console/environments';
 const MAX_ROWS = 200;
@@ -33,7 +33,7 @@ const END_REASONS = {
 const VERBS = { pause: 'Pause', destroy: 'Destroy' };
 type Change = keyof typeof VERBS;
 
-function changesOpenTo({ state }: EnvironmentView): Change[] {
+function allowedChangesOf({ state }: EnvironmentView): Change[] {
   if (state === 'destroyed' || state === 'failed') return [];
   return state === 'ready' ? ['pause', 'destroy'] : ['destroy'];
 }
@@ -43,19 +43,19 @@ const changePath = (id: string, change: Change): string => path`/console/environ
 /** Names the workspace, so that a form cannot act on a later environment that took the same name. */
 const idPrefixOf = ({ workspaceId }: EnvironmentView, change: Change): string => `${change}-${workspaceId}-`;
 
-function rowOf(visit: Visit, environment: EnvironmentView): Content[] {
+function rowOf(viewer: Viewer, environment: EnvironmentView): Content[] {
   const { environmentId, state, server, endedFor, problem, activeAt, expiresAt, persistence } = environment;
   const remark = problem ?? (endedFor && END_REASONS[endedFor]);
-  const buttons = changesOpenTo(environment).map(
+  const buttons = allowedChangesOf(environment).map(
     (change) =>
-      html`<a class="button" href="${visit.href(changePath(environmentId, change))}" aria-label="${VERBS[change]} ${plain(environmentId)}">${VERBS[change]}…</a>`,
+      html`<a class="button" href="${viewer.href(changePath(environmentId, change))}" aria-label="${VERBS[change]} ${plain(environmentId)}">${VERBS[change]}…</a>`,
   );
   return [
     html`<strong>${line(environmentId)}</strong><div class="muted">${server ? html`serves ${line(server.target)}` : `persistence: ${persistence}`}</div>`,
     html`${badge(state, TONES[state])}${remark && html`<div class="muted">${line(remark)}</div>`}`,
     time(activeAt),
     expiresAt && !['destroyed', 'failed', 'paused'].includes(state) ? time(expiresAt) : '–',
-    ...(visit.has('runtime') ? [buttons.length > 0 ? html`<div class="row">${buttons}</div>` : '–'] : []),
+    ...(viewer.has('runtime') ? [buttons.length > 0 ? html`<div class="row">${buttons}</div>` : '–'] : []),
   ];
 }
 
@@ -67,9 +67,9 @@ function consequenceOf({ persistence }: EnvironmentView, change: Change): Conten
   return `Its processes stop, and ${files}. The environment cannot be resumed.`;
 }
 
-/** An approval holds for one operationId, so take up the id of an earlier try that policy held back. */
-async function operationIdFor(visit: Visit, prefix: string): Promise<string> {
-  const { approvals } = await visit.get<{ approvals: ApprovalListing[] }>('/v1/approvals', {
+/** An approval is valid for one operationId, so this reuses the id of an earlier try that needed an approval. */
+async function operationIdFor(viewer: Viewer, prefix: string): Promise<string> {
+  const { approvals } = await viewer.get<{ approvals: ApprovalListing[] }>('/v1/approvals', {
     all: true,
     limit: 1000,
   });
@@ -78,7 +78,7 @@ async function operationIdFor(visit: Visit, prefix: string): Promise<string> {
   );
   const isUnused =
     held &&
-    (await visit.get(path`/v1/operations/${held.operationId}`).then(
+    (await viewer.get(path`/v1/operations/${held.operationId}`).then(
       () => false,
       (error) => hasCode(error, 'not_found') || Promise.reject(error),
     ));
@@ -87,9 +87,9 @@ async function operationIdFor(visit: Visit, prefix: string): Promise<string> {
 
 export const environmentRoutes = new Hono<Pages>()
   .get('/environments', async (context) => {
-    const { visit } = context.var;
+    const { viewer } = context.var;
     const all = context.req.query('all') === 'true';
-    const { environments } = await visit.get<{ environments: EnvironmentView[] }>('/v1/environments', {
+    const { environments } = await viewer.get<{ environments: EnvironmentView[] }>('/v1/environments', {
       all,
       limit: MAX_ROWS,
     });
@@ -98,20 +98,20 @@ export const environmentRoutes = new Hono<Pages>()
       'State',
       'Last used',
       'Expires',
-      ...(visit.has('runtime') ? ['Actions'] : []),
+      ...(viewer.has('runtime') ? ['Actions'] : []),
     ];
     const list =
       environments.length > 0
         ? table(
             headings,
-            environments.map((one) => rowOf(visit, one)),
+            environments.map((one) => rowOf(viewer, one)),
           )
         : empty('No environments', html`Make one with <code>writ env create</code>.`);
     return page(
       context,
       { title: 'Environments', tab: 'Environments' },
       html`<div class="title"><h1>Environments</h1>
-        <a href="${visit.href(PATH, { all: all ? undefined : true })}">${all ? 'Hide' : 'Show'} those that have ended</a></div>`,
+        <a href="${viewer.href(PATH, { all: all ? undefined : true })}">${all ? 'Hide' : 'Show'} those that have ended</a></div>`,
       live(
         'environments',
         html`<div class="card">${list}</div>`,
@@ -121,11 +121,11 @@ export const environmentRoutes = new Hono<Pages>()
     );
   })
   .get('/environments/:id/:change{pause|destroy}', async (context) => {
-    const { visit } = context.var;
+    const { viewer } = context.var;
     const { id, change } = context.req.param() as { id: string; change: Change };
-    const environment = await visit.get<EnvironmentView>(path`/v1/environments/${id}`);
+    const environment = await viewer.get<EnvironmentView>(path`/v1/environments/${id}`);
     const { state, activeAt, background = [] } = environment;
-    const operationId = await operationIdFor(visit, idPrefixOf(environment, change));
+    const operationId = await operationIdFor(viewer, idPrefixOf(environment, change));
     return confirmationPage(
       context,
       {
@@ -145,10 +145,10 @@ export const environmentRoutes = new Hono<Pages>()
     );
   })
   .post('/environments/:id/:change{pause|destroy}', async (context) => {
-    const { visit } = context.var;
+    const { viewer } = context.var;
     const { id, change } = context.req.param() as { id: string; change: Change };
     const { operationId } = await fieldsOf(context);
-    const environment = await visit.get<EnvironmentView>(path`/v1/environments/${id}`);
+    const environment = await viewer.get<EnvironmentView>(path`/v1/environments/${id}`);
     if (!operationId?.startsWith(idPrefixOf(environment, change)))
       throw new WritError(
         'environment_unavailable',
@@ -160,7 +160,7 @@ export const environmentRoutes = new Hono<Pages>()
       actionPayload: { op: change },
       environment: { id },
     };
-    const answer = await visit.post<{ ticket: string } | { approvalId: string }>('/v1/tickets', request);
+    const answer = await viewer.post<{ ticket: string } | { approvalId: string }>('/v1/tickets', request);
     if ('approvalId' in answer)
       return page(
         context,
@@ -168,11 +168,11 @@ export const environmentRoutes = new Hono<Pages>()
         html`<h1>An approval is needed</h1>`,
         notice(
           'warn',
-          html`Nothing was done yet. Once <a href="${visit.href(path`/console/approvals/${answer.approvalId}`)}">the request</a> is approved, choose ${VERBS[change]} again.`,
+          html`Nothing was done yet. Once <a href="${viewer.href(path`/console/approvals/${answer.approvalId}`)}">the request</a> is approved, choose ${VERBS[change]} again.`,
         ),
       );
     const ticketed = { ...request, authorizationTicket: answer.ticket };
-    const { status } = await visit.post<Observation>('/v1/operations', ticketed, { wait: '10s' });
+    const { status } = await viewer.post<Observation>('/v1/operations', ticketed, { wait: '10s' });
     // The operation's page says why a change has failed, or what it still waits for.
-    return context.redirect(visit.href(status === 'completed' ? PATH : operationPath(operationId)), 303);
+    return context.redirect(viewer.href(status === 'completed' ? PATH : operationPath(operationId)), 303);
   });

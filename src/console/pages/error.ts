@@ -1,10 +1,10 @@
 import { html } from 'hono/html';
 import { httpStatusOf } from '../../gateway/problems.js';
 import type { Failure } from '../../shared/errors.js';
+import type { PageContext } from '../viewer.js';
 import { page } from '../views/layout.js';
 import { notice } from '../views/parts.js';
 import { text } from '../views/text.js';
-import type { PageContext } from '../visit.js';
 
 const TITLES: Record<number, string> = { 403: 'Not allowed', 404: 'Not found' };
 

@@ -5,11 +5,11 @@ import type { HostListing, QueueListing } from '../../shared/placement.js';
 import type { Report } from '../../shared/report.js';
 import { formatCount } from '../../shared/report-markup/format.js';
 import { overviewOf } from '../../shared/report-markup/overview.js';
+import type { Pages, Viewer } from '../viewer.js';
 import { page } from '../views/layout.js';
 import { operationPath } from '../views/operation-link.js';
 import { badge, live, section, table, time } from '../views/parts.js';
 import { type Content, type Html, line } from '../views/text.js';
-import type { Pages, Visit } from '../visit.js';
 
 const PATH = '/console/health';
 const WINDOWS = { '1h': 'Hour', '24h': 'Day', '7d': 'Week' };
@@ -38,10 +38,10 @@ function hostRow({
 }
 
 /** Hosts serve every tenant, so only the owner sees them, and other tenants' queues. */
-async function presentLoad(visit: Visit): Promise<Html> {
-  const isOwner = visit.has('owner');
-  const { queues } = await visit.get<{ queues: QueueListing[] }>('/v1/queues', { allTenants: isOwner });
-  const { hosts } = isOwner ? await visit.get<{ hosts: HostListing[] }>('/v1/hosts') : {};
+async function currentLoadView(viewer: Viewer): Promise<Html> {
+  const isOwner = viewer.has('owner');
+  const { queues } = await viewer.get<{ queues: QueueListing[] }>('/v1/queues', { allTenants: isOwner });
+  const { hosts } = isOwner ? await viewer.get<{ hosts: HostListing[] }>('/v1/hosts') : {};
   const queueRows = queues.map(({ tenant, running, queued, quota, waitingSince }) => [
     line(tenant, 60),
     `${formatCount(running)} of ${formatCount(quota.running)}`,
@@ -61,14 +61,14 @@ async function presentLoad(visit: Visit): Promise<Html> {
   );
 }
 
-function concernSection(visit: Visit, { concerns }: Report): Content {
+function concernSection(viewer: Viewer, { concerns }: Report): Content {
   const labels = { unknown: 'unknown', unsaved: 'not saved', residual: 'not cleaned up' };
   const groups = Object.values(concerns);
   const rows = groups
     .flatMap(({ oldest }) => oldest)
     .map(({ kind, id, risk, since, detail }) => [
       // Only an operation has a risk. Any other concern is about an environment.
-      html`<a href="${visit.href(risk ? operationPath(id) : '/console/environments')}">${line(id, 60)}</a>`,
+      html`<a href="${viewer.href(risk ? operationPath(id) : '/console/environments')}">${line(id, 60)}</a>`,
       badge(labels[kind], 'warn'),
       time(since),
       line(detail),
@@ -86,24 +86,24 @@ function concernSection(visit: Visit, { concerns }: Report): Content {
 
 export const healthRoutes = new Hono<Pages>()
   .get('/health', async (context) => {
-    const { visit } = context.var;
+    const { viewer } = context.var;
     const window = Object.keys(WINDOWS).find((one) => one === context.req.query('window')) ?? '24h';
     const since = new Date(Date.now() - parseDuration(window, 'window')).toISOString();
-    const report = await visit.get<Report>('/v1/report', { since });
+    const report = await viewer.get<Report>('/v1/report', { since });
     const choices = Object.entries(WINDOWS).map(
       ([value, label]) =>
-        html`<a class="button" href="${visit.href(PATH, { window: value })}" aria-current="${String(value === window)}">${label}</a>`,
+        html`<a class="button" href="${viewer.href(PATH, { window: value })}" aria-current="${String(value === window)}">${label}</a>`,
     );
     const blocked = report.blockedHosts.map(({ host, requests }) => [line(host), formatCount(requests)]);
     return page(
       context,
       // The report reads every operation in its window, so only hosts and queues update by themselves.
-      { ...PAGE, liveUrl: visit.href(`${PATH}/load`) },
+      { ...PAGE, liveUrl: viewer.href(`${PATH}/load`) },
       html`<h1>Health</h1>`,
-      await presentLoad(visit),
-      concernSection(visit, report),
+      await currentLoadView(viewer),
+      concernSection(viewer, report),
       html`<div class="title">
-        <div><h2>Report</h2><p class="muted">Tenant ${line(visit.tenant)}, as of ${time(report.madeAt)}. The charts are in UTC.</p></div>
+        <div><h2>Report</h2><p class="muted">Tenant ${line(viewer.tenant)}, as of ${time(report.madeAt)}. The charts are in UTC.</p></div>
         <nav class="row" aria-label="Period of the report">${choices}</nav>
       </div>`,
       overviewOf(report),
@@ -111,5 +111,5 @@ export const healthRoutes = new Hono<Pages>()
     );
   })
   .get('/health/load', async (context) =>
-    page(context, PAGE, html`<h1>Health</h1>`, await presentLoad(context.var.visit)),
+    page(context, PAGE, html`<h1>Health</h1>`, await currentLoadView(context.var.viewer)),
   );

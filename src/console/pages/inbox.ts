@@ -2,15 +2,16 @@ import { Hono } from 'hono';
 import { html } from 'hono/html';
 import type { ApprovalListing } from '../../shared/approval.js';
 import type { FoundOperation, OperationPage } from '../../shared/record.js';
+import { type Pages, path, type Viewer } from '../viewer.js';
 import { page } from '../views/layout.js';
 import { askerView, titleOf } from '../views/names.js';
+import { operationPath } from '../views/operation-link.js';
 import { badge, empty, live, notice, time } from '../views/parts.js';
 import { type Content, type Html, line } from '../views/text.js';
-import { type Pages, path, type Visit } from '../visit.js';
 
 /** The most that the API lists at once. */
-const READ = 1000;
-const SHOWN = 100;
+const MAX_FETCHED = 1000;
+const MAX_SHOWN = 100;
 
 interface Item {
   page: string;
@@ -35,7 +36,7 @@ function itemOfApproval({ approvalId, summary, grant, identity, createdAt }: App
 function itemOfUnknown(operation: FoundOperation): Item {
   const { operationId, capability, actionType, targets, summary, createdAt } = operation;
   return {
-    page: path`/console/operations/${operationId}`,
+    page: operationPath(operationId),
     title: titleOf(capability ?? actionType, targets),
     detail: summary,
     label: badge('Outcome unknown', 'warn'),
@@ -53,14 +54,14 @@ function withoutSteps(operations: FoundOperation[]): FoundOperation[] {
   return operations.filter((operation) => !isStep(operation));
 }
 
-function itemView(visit: Visit, { page, title, detail, label, asker, since }: Item): Html {
+function itemView(viewer: Viewer, { page, title, detail, label, asker, since }: Item): Html {
   return html`<li>
-    <div><a href="${visit.href(page)}">${line(title)}</a><p>${line(detail, 240)}</p><p class="muted">${asker} · ${time(since)}</p></div>
+    <div><a href="${viewer.href(page)}">${line(title)}</a><p>${line(detail, 240)}</p><p class="muted">${asker} · ${time(since)}</p></div>
     <div>${label}</div>
   </li>`;
 }
 
-function listView(visit: Visit, items: Item[], isPartial: boolean): Content {
+function listView(viewer: Viewer, items: Item[], isPartial: boolean): Content {
   if (items.length === 0)
     return empty(
       'Nothing is waiting',
@@ -70,29 +71,30 @@ function listView(visit: Visit, items: Item[], isPartial: boolean): Content {
     isPartial &&
       notice(
         'warn',
-        `So much is waiting that only the newest ${READ} of each kind were read. Older items appear as these are settled.`,
+        `So much is waiting that only the newest ${MAX_FETCHED} of each kind were read. Older items appear as these are settled.`,
       ),
-    html`<ol class="inbox">${items.slice(0, SHOWN).map((item) => itemView(visit, item))}</ol>`,
-    items.length > SHOWN && html`<p class="muted">${items.length - SHOWN} newer items follow these.</p>`,
+    html`<ol class="inbox">${items.slice(0, MAX_SHOWN).map((item) => itemView(viewer, item))}</ol>`,
+    items.length > MAX_SHOWN &&
+      html`<p class="muted">${items.length - MAX_SHOWN} newer items follow these.</p>`,
   ];
 }
 
 export const inboxRoutes = new Hono<Pages>().get('/', async (context) => {
-  const { visit } = context.var;
+  const { viewer } = context.var;
   const [{ approvals }, { operations, next }] = await Promise.all([
-    visit.get<{ approvals: ApprovalListing[] }>('/v1/approvals', { limit: READ }),
-    visit.get<OperationPage>('/v1/operations', { status: 'unknown', limit: READ }),
+    viewer.get<{ approvals: ApprovalListing[] }>('/v1/approvals', { limit: MAX_FETCHED }),
+    viewer.get<OperationPage>('/v1/operations', { status: 'unknown', limit: MAX_FETCHED }),
   ]);
   const items = [...approvals.map(itemOfApproval), ...withoutSteps(operations).map(itemOfUnknown)];
   items.sort((one, other) => Date.parse(one.since) - Date.parse(other.since));
   return page(
     context,
     { title: items.length > 0 ? `Inbox (${items.length})` : 'Inbox', tab: 'Inbox' },
-    html`<div class="row spread"><h1>Inbox</h1>${visit.has('admin') && html`<a href="${visit.href('/console/invite')}">Invite an approver</a>`}</div>`,
-    !visit.has('approver') && notice('neutral', 'You can read these, but deciding takes the role approver.'),
+    html`<div class="row spread"><h1>Inbox</h1>${viewer.has('admin') && html`<a href="${viewer.href('/console/invite')}">Invite an approver</a>`}</div>`,
+    !viewer.has('approver') && notice('neutral', 'You can read these, but deciding takes the role approver.'),
     live(
       'inbox',
-      html`<div class="card">${listView(visit, items, next !== undefined || approvals.length === READ)}</div>`,
+      html`<div class="card">${listView(viewer, items, next !== undefined || approvals.length === MAX_FETCHED)}</div>`,
     ),
   );
 });

@@ -1,5 +1,5 @@
 import type { Hono } from 'hono';
-import type { Pages } from '../visit.js';
+import type { Pages } from '../viewer.js';
 import { approvalRoutes } from './approval.js';
 import { environmentRoutes } from './environments.js';
 import { healthRoutes } from './health.js';

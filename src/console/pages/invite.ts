@@ -2,10 +2,10 @@ import { Hono } from 'hono';
 import { html } from 'hono/html';
 import type { ConsoleLink } from '../../shared/console-links.js';
 import { hasCode } from '../../shared/errors.js';
+import { fieldsOf, type PageContext, type Pages } from '../viewer.js';
 import { page } from '../views/layout.js';
 import { form, notice, time } from '../views/parts.js';
 import { type Content, line, text } from '../views/text.js';
-import { fieldsOf, type PageContext, type Pages } from '../visit.js';
 
 function invitePage(
   context: PageContext,
@@ -20,7 +20,7 @@ function invitePage(
       ${outcome}
       <p>The link logs one person in, once. That person can approve, deny, resolve and undo, but cannot approve a request that you could not.</p>
       ${form(
-        context.var.visit,
+        context.var.viewer,
         '/console/invite',
         html`<label for="name">Name, for the audit log</label>
         <input id="name" name="name" value="${refusedName}" autocomplete="off" required>
@@ -35,7 +35,7 @@ export const inviteRoutes = new Hono<Pages>()
   .post('/invite', async (context) => {
     const { name = '' } = await fieldsOf(context);
     try {
-      const { url, expiresAt } = await context.var.visit.post<ConsoleLink>('/v1/console/links', {
+      const { url, expiresAt } = await context.var.viewer.post<ConsoleLink>('/v1/console/links', {
         approver: name.trim(),
       });
       return invitePage(context, [

@@ -2,9 +2,9 @@ import { Hono } from 'hono';
 import { html } from 'hono/html';
 import type { ConsoleSessions } from '../../stores/ledger/access/console-sessions.js';
 import type { SessionCookie } from '../session.js';
+import { fieldsOf, type PageContext, type Pages } from '../viewer.js';
 import { page } from '../views/layout.js';
 import { notice } from '../views/parts.js';
-import { fieldsOf, type PageContext, type Pages } from '../visit.js';
 
 /** The page to open after logging in. Anything but a page of the console gives the inbox. */
 function destinationOf(next = ''): string {
@@ -53,7 +53,7 @@ export function loginRoutes(sessions: ConsoleSessions, cookie: SessionCookie): H
 
 export function logoutRoutes(sessions: ConsoleSessions, cookie: SessionCookie): Hono<Pages> {
   return new Hono<Pages>().post('/logout', async (context) => {
-    await sessions.logOut(cookie.read(context) as string, context.var.visit.caller);
+    await sessions.logOut(cookie.read(context) as string, context.var.viewer.caller);
     cookie.clear(context);
     return context.redirect('/console/login', 303);
   });

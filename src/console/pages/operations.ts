@@ -4,11 +4,11 @@ import { actionTypes } from '../../channels/actions.js';
 import { hasCode } from '../../shared/errors.js';
 import { type Observation, statuses } from '../../shared/observation.js';
 import type { FoundOperation, OperationPage } from '../../shared/record.js';
+import { type Pages, path, type Viewer } from '../viewer.js';
 import { page } from '../views/layout.js';
 import { linkToOperation } from '../views/operation-link.js';
 import { badge, empty, live, notice, table, time } from '../views/parts.js';
 import { type Content, type Html, line } from '../views/text.js';
-import { type Pages, path, type Visit } from '../visit.js';
 
 const PATH = '/console/operations';
 const PAGE_SIZE = 50;
@@ -18,7 +18,7 @@ type Filter = Partial<Record<(typeof FIELDS)[number], string>>;
 /** A `datetime-local` field sends minutes and no time zone. The form labels its times as UTC. */
 const asUtc = (value?: string): string | undefined => value?.replace(/T\d\d:\d\d$/, '$&:00Z');
 
-function searchForm(visit: Visit, filter: Filter): Html {
+function searchForm(viewer: Viewer, filter: Filter): Html {
   const field = (name: keyof Filter, label: string, control: Html): Html =>
     html`<div><label for="${name}">${label}</label>${control}</div>`;
   const input = (name: keyof Filter, label: string, type = 'text'): Html =>
@@ -38,7 +38,7 @@ function searchForm(visit: Visit, filter: Filter): Html {
   const { q, ...others } = filter;
   const isFiltered = Object.keys(others).length > 0;
   return html`<form class="card" role="search" action="${PATH}">
-    ${visit.tenant !== visit.caller.tenant && html`<input type="hidden" name="tenant" value="${visit.tenant}">`}
+    ${viewer.tenant !== viewer.caller.tenant && html`<input type="hidden" name="tenant" value="${viewer.tenant}">`}
     <div class="search">
       <input type="search" name="q" value="${q}" maxlength="200" aria-label="Search operations" placeholder="Id, summary or capability" autocapitalize="off">
       <button class="primary">Search</button>
@@ -51,14 +51,14 @@ function searchForm(visit: Visit, filter: Filter): Html {
       ${input('since', 'From (UTC)', 'datetime-local')}
       ${input('until', 'Before (UTC)', 'datetime-local')}
     </div></details>
-    ${(q || isFiltered) && html`<p><a href="${visit.href(PATH)}">Clear the search</a></p>`}
+    ${(q || isFiltered) && html`<p><a href="${viewer.href(PATH)}">Clear the search</a></p>`}
   </form>`;
 }
 
-function rowOf(visit: Visit, one: FoundOperation): Content[] {
+function rowOf(viewer: Viewer, one: FoundOperation): Content[] {
   const targets = one.targets.filter((target) => target !== 'sandbox').join(', ');
   return [
-    html`${linkToOperation(visit, one.operationId)}<div class="muted">${line(one.summary, 110)}</div>`,
+    html`${linkToOperation(viewer, one.operationId)}<div class="muted">${line(one.summary, 110)}</div>`,
     html`${badge(one.status)} ${one.undoneBy && badge('undone')}`,
     html`${line(one.capability ?? one.actionType, 40)}<div class="muted">${line(targets, 60)}</div>`,
     html`${line(one.subject, 40)}${one.onBehalfOf && html`<div class="muted">for ${line(one.onBehalfOf, 40)}</div>`}`,
@@ -67,7 +67,7 @@ function rowOf(visit: Visit, one: FoundOperation): Content[] {
 }
 
 function results(
-  visit: Visit,
+  viewer: Viewer,
   filter: Filter,
   { operations, next, searchedBackTo }: OperationPage,
   cursor?: string,
@@ -76,7 +76,7 @@ function results(
     cursor || Object.keys(filter).length > 0
       ? empty(searchedBackTo ? 'No match so far' : `No ${cursor ? 'older ' : ''}operation matches`)
       : empty('No operations yet', html`Try <code>writ run -- echo hello</code>.`);
-  const rows = operations.map((one) => rowOf(visit, one));
+  const rows = operations.map((one) => rowOf(viewer, one));
   const older = searchedBackTo ? 'Search older operations' : 'Older';
   return html`<section class="card" aria-label="Results">
     ${rows.length > 0 ? table(['Operation', 'Status', 'Action', 'Subject', 'Created'], rows) : nothing}
@@ -84,21 +84,21 @@ function results(
     ${
       (cursor || next) &&
       html`<nav class="row" aria-label="Pages">
-        ${cursor && html`<a class="button" href="${visit.href(PATH, filter)}">Newest</a>`}
-        ${next && html`<a class="button" href="${visit.href(PATH, { ...filter, cursor: next })}">${older}</a>`}
+        ${cursor && html`<a class="button" href="${viewer.href(PATH, filter)}">Newest</a>`}
+        ${next && html`<a class="button" href="${viewer.href(PATH, { ...filter, cursor: next })}">${older}</a>`}
       </nav>`
     }
   </section>`;
 }
 
 /** Finds an operation by its whole id, however old it is, and also by the id of a duplicate request. */
-async function exactMatch(visit: Visit, id: string, { operations }: OperationPage): Promise<Content> {
+async function exactMatch(viewer: Viewer, id: string, { operations }: OperationPage): Promise<Content> {
   if (/\s|^\.+$/.test(id) || operations.some(({ operationId }) => operationId === id)) return undefined;
   try {
-    const { operationId, status } = await visit.get<Observation>(path`/v1/operations/${id}`);
+    const { operationId, status } = await viewer.get<Observation>(path`/v1/operations/${id}`);
     return notice(
       'busy',
-      html`This is the id of ${linkToOperation(visit, operationId)}, which is ${status}.`,
+      html`This is the id of ${linkToOperation(viewer, operationId)}, which is ${status}.`,
     );
   } catch (error) {
     if (hasCode(error, 'not_found')) return undefined;
@@ -107,26 +107,26 @@ async function exactMatch(visit: Visit, id: string, { operations }: OperationPag
 }
 
 export const operationListRoutes = new Hono<Pages>().get('/operations', async (context) => {
-  const { visit } = context.var;
+  const { viewer } = context.var;
   const given = FIELDS.map((name) => [name, context.req.query(name)?.trim()]);
   const filter: Filter = Object.fromEntries(given.filter(([, value]) => value));
   const cursor = context.req.query('cursor');
   const times = { since: asUtc(filter.since), until: asUtc(filter.until) };
-  const found = await visit.get<OperationPage>('/v1/operations', {
+  const found = await viewer.get<OperationPage>('/v1/operations', {
     ...filter,
     ...times,
     cursor,
     limit: PAGE_SIZE,
   });
-  const list = results(visit, filter, found, cursor);
+  const list = results(viewer, filter, found, cursor);
   // Any other search may read thousands of operations, which is too much to repeat every few seconds.
   const isLive = !cursor && Object.keys(filter).every((name) => name === 'status');
   return page(
     context,
     { title: 'Operations', tab: 'Operations' },
     html`<h1>Operations</h1>`,
-    searchForm(visit, filter),
-    filter.q && (await exactMatch(visit, filter.q, found)),
+    searchForm(viewer, filter),
+    filter.q && (await exactMatch(viewer, filter.q, found)),
     isLive ? live('operations', list) : list,
   );
 });

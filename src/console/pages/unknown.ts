@@ -7,11 +7,12 @@ import type { LostWrite, StepReport } from '../../shared/observation.js';
 import type { OperationRecord } from '../../shared/record.js';
 import type { Recovery } from '../../shared/recovery.js';
 import { countOf } from '../../shared/text.js';
+import { fieldsOf, type PageContext, type Pages, path, type Viewer } from '../viewer.js';
 import { actionView, capabilityOf, fieldsView } from '../views/action.js';
 import { page } from '../views/layout.js';
+import { operationPath } from '../views/operation-link.js';
 import { badge, facts, form, notice, table, time } from '../views/parts.js';
 import { type Content, type Html, line, text } from '../views/text.js';
-import { fieldsOf, type PageContext, type Pages, path, type Visit } from '../visit.js';
 
 type Fields = Awaited<ReturnType<typeof fieldsOf>>;
 
@@ -34,8 +35,8 @@ const EFFECTS_OF_FAILED_UNDO = {
   partial: 'Leave the rest as it is. Send nothing more',
 };
 
-const recordOf = (visit: Visit, id: string): Promise<OperationRecord> =>
-  visit.get(path`/v1/operations/${id}/record`);
+const recordOf = (viewer: Viewer, id: string): Promise<OperationRecord> =>
+  viewer.get(path`/v1/operations/${id}/record`);
 const hasFailedUndo = ({ observation }: OperationRecord): boolean =>
   observation.error?.code === 'undo_failed';
 const stepWithFailedUndo = (record: OperationRecord): StepReport | undefined =>
@@ -83,7 +84,7 @@ function lookupsView({ lookups, lastLookup }: Partial<Recovery> = {}): Html {
 }
 
 /** `typed.back` is the operation whose page to return to, which for a step is its call. */
-function resolveForm(visit: Visit, record: OperationRecord, typed: Fields): Html {
+function resolveForm(viewer: Viewer, record: OperationRecord, typed: Fields): Html {
   const isUndo = hasFailedUndo(record);
   const choices = Object.entries(isUndo ? EFFECTS_OF_FAILED_UNDO : EFFECTS).map(
     ([effect, label]) =>
@@ -93,7 +94,7 @@ function resolveForm(visit: Visit, record: OperationRecord, typed: Fields): Html
   // The step is in the address, so that a live update does not carry what was typed over to another step.
   const action = path`/console/operations/${record.operationId}/resolve` + (step ? path`/${step.name}` : '');
   return form(
-    visit,
+    viewer,
     action,
     html`<input type="hidden" name="back" value="${typed.back}">
     <fieldset><legend>What did you find at the target?</legend>${choices}</fieldset>
@@ -110,10 +111,10 @@ function resolveForm(visit: Visit, record: OperationRecord, typed: Fields): Html
 }
 
 /** What a person needs to settle an `unknown`. Shows nothing for an operation with another status. */
-export async function unknownSection(visit: Visit, record: OperationRecord): Promise<Content> {
+export async function unknownSection(viewer: Viewer, record: OperationRecord): Promise<Content> {
   if (record.status !== 'unknown') return undefined;
   const runId = blockingRunOf(record);
-  const run = runId ? await recordOf(visit, runId) : record;
+  const run = runId ? await recordOf(viewer, runId) : record;
   const isUndo = hasFailedUndo(record);
   const { error, summary } = record.observation;
   const { recovery, writesInDoubt = [] } = run.observation;
@@ -127,7 +128,7 @@ export async function unknownSection(visit: Visit, record: OperationRecord): Pro
           ['What happened', text(error?.message ?? summary)],
           [
             isUndo ? 'Undo' : 'Step',
-            runId && html`<a href="${visit.href(path`/console/operations/${runId}`)}">${line(runId)}</a>`,
+            runId && html`<a href="${viewer.href(operationPath(runId))}">${line(runId)}</a>`,
           ],
           ['Sent', recovery?.sentAt && [time(recovery.sentAt), `, ${countOf(recovery.sends ?? 1, 'time')}`]],
           ['Why not resent', recovery?.whyNotResent && text(recovery.whyNotResent)],
@@ -136,16 +137,16 @@ export async function unknownSection(visit: Visit, record: OperationRecord): Pro
         ${sentView(run)}
         ${writesInDoubt.length > 0 && lostWritesView(writesInDoubt)}
         ${!isUndo && lookupsView(run.recovery)}
-        ${form(visit, path`/console/operations/${record.operationId}/reconcile`, html`<div class="row"><button>${isUndo ? 'Try the undo again' : 'Look again'}</button></div>`)}
+        ${form(viewer, path`/console/operations/${record.operationId}/reconcile`, html`<div class="row"><button>${isUndo ? 'Try the undo again' : 'Look again'}</button></div>`)}
       </div>
-      <div class="panel">${visit.has('approver') ? resolveForm(visit, resolved, { back: record.operationId }) : html`<p>Resolving takes the role approver.</p>`}</div>
+      <div class="panel">${viewer.has('approver') ? resolveForm(viewer, resolved, { back: record.operationId }) : html`<p>Resolving takes the role approver.</p>`}</div>
     </div>
   </section>`;
 }
 
 /** A failed undo is resolved by its call's id, so a form that is out of date would settle another step's undo. */
-async function assertUndoWaits(visit: Visit, id: string, step: string): Promise<void> {
-  if (stepWithFailedUndo(await recordOf(visit, id))?.name === step) return;
+async function assertUndoWaits(viewer: Viewer, id: string, step: string): Promise<void> {
+  if (stepWithFailedUndo(await recordOf(viewer, id))?.name === step) return;
   throw new WritError(
     'not_resolvable',
     `Operation ${id} no longer waits for the undo of step ${step}, so nothing was done. Open the operation again.`,
@@ -167,37 +168,37 @@ async function refusedPage(
   { failure }: WritError,
   typed: Fields,
 ): Promise<Response> {
-  const { visit } = context.var;
-  const record = await recordOf(visit, id);
+  const { viewer } = context.var;
+  const record = await recordOf(viewer, id);
   return page(
     context,
     { title: 'Not resolved', tab: 'Operations', status: httpStatusOf(failure.code) },
     html`<h1>Not resolved</h1>`,
     notice('bad', text(failure.message)),
-    record.status === 'unknown' && html`<div class="card">${resolveForm(visit, record, typed)}</div>`,
-    html`<p><a href="${visit.href(path`/console/operations/${typed.back ?? id}`)}">Back to the operation</a></p>`,
+    record.status === 'unknown' && html`<div class="card">${resolveForm(viewer, record, typed)}</div>`,
+    html`<p><a href="${viewer.href(operationPath(typed.back ?? id))}">Back to the operation</a></p>`,
   );
 }
 
 export const unknownRoutes = new Hono<Pages>()
   .post('/operations/:id/reconcile', async (context) => {
-    const { visit } = context.var;
+    const { viewer } = context.var;
     const id = context.req.param('id');
-    await visit.post(path`/v1/operations/${id}/reconcile`, undefined, { wait: WAIT });
-    return context.redirect(visit.href(path`/console/operations/${id}`), 303);
+    await viewer.post(path`/v1/operations/${id}/reconcile`, undefined, { wait: WAIT });
+    return context.redirect(viewer.href(operationPath(id)), 303);
   })
   .post('/operations/:id/resolve/:step?', async (context) => {
-    const { visit } = context.var;
+    const { viewer } = context.var;
     const { id, step } = context.req.param();
-    if (step) await assertUndoWaits(visit, id, step);
+    if (step) await assertUndoWaits(viewer, id, step);
     const typed = await fieldsOf(context);
     const { effect, reason = '', result, back = id } = typed;
     try {
       const resolution = { effect, reason, result: result && parseResult(result) };
-      await visit.post(path`/v1/operations/${id}/resolve`, resolution, { wait: WAIT });
+      await viewer.post(path`/v1/operations/${id}/resolve`, resolution, { wait: WAIT });
     } catch (error) {
       if (!hasCode(error, 'invalid_request', 'not_resolvable')) throw error;
       return refusedPage(context, id, error, typed);
     }
-    return context.redirect(visit.href(path`/console/operations/${back}`), 303);
+    return context.redirect(viewer.href(operationPath(back)), 303);
   });

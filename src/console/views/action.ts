@@ -36,13 +36,13 @@ export function fieldsView(value: Json, wholeUrl?: string): Html {
     : json(value, wholeUrl);
 }
 
-interface Reading {
+interface PayloadRows {
   rows: Row[];
   /** The payload's other fields. They are shown too, so that nothing that is sent stays hidden. */
   rest: JsonObject;
 }
 
-function readHttp({ method = 'GET', url, json: body, ...rest }: JsonObject, wholeUrl?: string): Reading {
+function readHttp({ method = 'GET', url, json: body, ...rest }: JsonObject, wholeUrl?: string): PayloadRows {
   const address = String(url);
   // The parsed host shows where a URL such as https://bank.test@other.test really leads, in ASCII.
   const host = URL.canParse(address) ? new URL(address).host : undefined;
@@ -56,7 +56,7 @@ function readHttp({ method = 'GET', url, json: body, ...rest }: JsonObject, whol
   };
 }
 
-function readSql({ target, query = '', write, ...rest }: JsonObject, wholeUrl?: string): Reading {
+function readSql({ target, query = '', write, ...rest }: JsonObject, wholeUrl?: string): PayloadRows {
   const statements = Array.isArray(query) ? query : [query];
   const views = statements.slice(0, MAX_STATEMENTS).map((statement) => {
     if (!isObject(statement)) return block(String(statement), wholeUrl);
@@ -76,7 +76,7 @@ function readSql({ target, query = '', write, ...rest }: JsonObject, wholeUrl?: 
   };
 }
 
-function readCommand({ command, argv, ...rest }: JsonObject, wholeUrl?: string): Reading {
+function readCommand({ command, argv, ...rest }: JsonObject, wholeUrl?: string): PayloadRows {
   return {
     rows: [
       ['Command', command !== undefined && block(String(command), wholeUrl)],
@@ -86,7 +86,7 @@ function readCommand({ command, argv, ...rest }: JsonObject, wholeUrl?: string):
   };
 }
 
-function readMcp({ target, tool, arguments: given, ...others }: JsonObject, wholeUrl?: string): Reading {
+function readMcp({ target, tool, arguments: given, ...others }: JsonObject, wholeUrl?: string): PayloadRows {
   const { rows, rest } = readCommand(others, wholeUrl);
   return {
     rows: [
@@ -99,7 +99,7 @@ function readMcp({ target, tool, arguments: given, ...others }: JsonObject, whol
   };
 }
 
-const READERS: Record<string, (payload: JsonObject, wholeUrl?: string) => Reading> = {
+const READERS: Record<string, (payload: JsonObject, wholeUrl?: string) => PayloadRows> = {
   http: readHttp,
   sql: readSql,
   mcp: readMcp,

@@ -1,5 +1,5 @@
 import { html } from 'hono/html';
-import type { PageContext } from '../visit.js';
+import type { PageContext } from '../viewer.js';
 import { page } from './layout.js';
 import { form } from './parts.js';
 import { type Content, line } from './text.js';
@@ -22,15 +22,15 @@ export function confirmationPage(
   { verb, name, tab, action, back, isDangerous }: Confirmation,
   ...content: Content[]
 ): Response | Promise<Response> {
-  const { visit } = context.var;
+  const { viewer } = context.var;
   const buttons = html`<div class="row">
     <button class="${isDangerous ? 'danger' : 'primary'}">${verb}</button>
-    <a href="${visit.href(back)}">Go back</a>
+    <a href="${viewer.href(back)}">Go back</a>
   </div>`;
   return page(
     context,
     { title: `${verb} ${name}?`, tab },
     html`<h1>${verb} ${line(name)}?</h1>`,
-    form(visit, action, html`<div class="card">${content}${buttons}</div>`),
+    form(viewer, action, html`<div class="card">${content}${buttons}</div>`),
   );
 }

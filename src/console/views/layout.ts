@@ -1,7 +1,7 @@
 import { html } from 'hono/html';
 import type { ContentfulStatusCode } from 'hono/utils/http-status';
 import { assetUrls } from '../assets.js';
-import type { PageContext, Visit } from '../visit.js';
+import type { PageContext, Viewer } from '../viewer.js';
 import { form } from './parts.js';
 import { type Content, type Html, line, plain } from './text.js';
 
@@ -21,16 +21,16 @@ interface PageOptions {
   liveUrl?: string;
 }
 
-function navigation(visit: Visit, current: PageOptions['tab']): Html {
-  const { name, role } = visit.caller;
+function navigation(viewer: Viewer, current: PageOptions['tab']): Html {
+  const { name, role } = viewer.caller;
   const tabs = TABS.map(
     ([label, page]) =>
-      html`<a href="${visit.href(page)}" aria-current="${label === current ? 'page' : 'false'}">${label}</a>`,
+      html`<a href="${viewer.href(page)}" aria-current="${label === current ? 'page' : 'false'}">${label}</a>`,
   );
   return html`<nav aria-label="Console">${tabs}</nav>
     <div class="account">
-      <span>${line(name ?? role, 30)} · ${line(visit.tenant, 30)}</span>
-      ${form(visit, '/console/logout', html`<button class="quiet">Log out</button>`)}
+      <span>${line(name ?? role, 30)} · ${line(viewer.tenant, 30)}</span>
+      ${form(viewer, '/console/logout', html`<button class="quiet">Log out</button>`)}
     </div>`;
 }
 
@@ -41,7 +41,7 @@ export function page(
   ...content: Content[]
 ): Response | Promise<Response> {
   // The login page and some error pages have no session.
-  const visit = context.var.visit as Visit | undefined;
+  const viewer = context.var.viewer as Viewer | undefined;
   return context.html(
     html`<!doctype html>
 <html lang="en">
@@ -60,7 +60,7 @@ export function page(
   <a class="skip" href="#main">Skip to content</a>
   <header><div class="bar">
     <span class="brand"><img src="${assetUrls['icon.svg']}" alt="" width="22" height="22">Writ</span>
-    ${visit && navigation(visit, tab)}
+    ${viewer && navigation(viewer, tab)}
   </div></header>
   <main id="main" class="stack" tabindex="-1">
     <div id="offline" class="notice warn" role="status" hidden>This page cannot update, so it may be out of date. Trying again…</div>

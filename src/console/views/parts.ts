@@ -1,5 +1,5 @@
 import { html } from 'hono/html';
-import type { Visit } from '../visit.js';
+import type { Viewer } from '../viewer.js';
 import type { Content, Html } from './text.js';
 
 export type Tone = 'good' | 'warn' | 'bad' | 'busy' | 'neutral';
@@ -56,8 +56,8 @@ export function empty(title: string, hint?: Content): Html {
 }
 
 /** A form that posts to a console path, with the session's CSRF token. */
-export function form(visit: Visit, action: string, ...content: Content[]): Html {
-  return html`<form method="post" action="${visit.href(action)}"><input type="hidden" name="csrf" value="${visit.csrfToken}">${content}</form>`;
+export function form(viewer: Viewer, action: string, ...content: Content[]): Html {
+  return html`<form method="post" action="${viewer.href(action)}"><input type="hidden" name="csrf" value="${viewer.csrfToken}">${content}</form>`;
 }
 
 /**

@@ -40,14 +40,14 @@ export interface Baseline extends Omit<StoredBaseline, 'files'> {
 
 /** By sandbox id, least recently used first. Without its entry, a sandbox has all its files read once more. */
 const cache = new Map<string, Baseline>();
-const MOST_CACHED_FILES = 200_000;
-const MOST_CACHED_SANDBOXES = 256;
+const MAX_CACHED_FILES = 200_000;
+const MAX_CACHED_SANDBOXES = 256;
 
 function remember(sandboxId: string, baseline: Baseline): Baseline {
   cache.delete(sandboxId);
   let files = [...cache.values()].reduce((sum, other) => sum + other.files.size, baseline.files.size);
   for (const [id, other] of cache) {
-    if (files <= MOST_CACHED_FILES && cache.size < MOST_CACHED_SANDBOXES) break;
+    if (files <= MAX_CACHED_FILES && cache.size < MAX_CACHED_SANDBOXES) break;
     cache.delete(id);
     files -= other.files.size;
   }

@@ -9,7 +9,7 @@ import { offload } from '../../shared/threads/offload.js';
 
 const BYTES = 'latin1';
 /** A search for the shortest diff takes quadratic time. Past this many edits, the whole text is replaced. */
-const MOST_EDITS = 3000;
+const MAX_EDITS = 3000;
 const BASE85 = '0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~';
 const BINARY_LINE_BYTES = 52;
 const NO_NEWLINE = '\\ No newline at end of file';
@@ -86,7 +86,7 @@ function bodyOf({ before, after, binary }: FilePair): string[] {
 }
 
 function hunksOf(earlier: string, later: string): string[] {
-  const patch = structuredPatch('', '', earlier, later, '', '', { context: 3, maxEditLength: MOST_EDITS });
+  const patch = structuredPatch('', '', earlier, later, '', '', { context: 3, maxEditLength: MAX_EDITS });
   const range = (start: number, count: number): string =>
     count === 1 ? String(start) : `${count === 0 ? start - 1 : start},${count}`;
   return (patch?.hunks ?? [replacement(earlier, later)]).map(

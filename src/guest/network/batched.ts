@@ -1,6 +1,6 @@
 /**
  * Shares each call of `read` among all who asked while the previous one ran, so that a burst of connections
- * costs a few reads. A result is never older than the question.
+ * costs a few reads. A caller never gets the result of a read that began before its call.
  */
 export function batched<T>(read: () => Promise<T>): () => Promise<T> {
   let last: Promise<unknown> = Promise.resolve();

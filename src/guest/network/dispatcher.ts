@@ -7,7 +7,7 @@ import type { Senders } from './senders.js';
 import type { SocketRow } from './socket-table.js';
 
 /** How many connections and queries may wait for their sender to be found. Further ones are dropped. */
-const WAITING_AT_MOST = 1024;
+const MAX_WAITING = 1024;
 const SETTLE_WITHIN_MS = 200;
 const DNS_HEADER_BYTES = 12;
 const DNS_NO_SUCH_NAME_FLAGS = 0x8183;
@@ -58,7 +58,7 @@ export class Dispatcher<Processes extends object> {
     while (this.#waiting > 0 && performance.now() < deadline) await sleep(1);
   }
 
-  /** The handler of a sandbox that runs one action, where there is nobody to tell apart. */
+  /** The handler that gets all traffic. Set in a sandbox that runs one action, where no sender needs to be found. */
   get #soleHandler(): TrafficHandler<Processes> | undefined {
     return [...this.handlers].findLast(({ processes }) => !processes);
   }
@@ -105,7 +105,7 @@ export class Dispatcher<Processes extends object> {
     return failure ? undefined : handler;
   }
 
-  /** Nobody can tell who sent the bytes, so this tells every action that could have. */
+  /** The sender of the dropped bytes is unknown, so this reports them to every action that has the endpoint. */
   #reportDropped(destination: Endpoint): void {
     for (const handler of this.handlers)
       if (handler.endpoints().some((endpoint) => isSameEndpoint(endpoint, destination)))
@@ -120,7 +120,7 @@ export class Dispatcher<Processes extends object> {
 
   /** Returns undefined if `work` fails, or if too much is waiting. The caller then drops the traffic. */
   async #bounded<T>(work: () => Promise<T>): Promise<T | undefined> {
-    if (this.#waiting >= WAITING_AT_MOST) return undefined;
+    if (this.#waiting >= MAX_WAITING) return undefined;
     this.#waiting++;
     const result = await work().catch(this.onFailure);
     this.#waiting--;

@@ -10,10 +10,11 @@ import type { TrafficHandler } from './handler.js';
 import { type JoinRequest, type ListenRequest, MAX_QUERY_BYTES, type NetworkRequest } from './messages.js';
 import { OpenSockets } from './open-sockets.js';
 import { Senders, type SocketHolders } from './senders.js';
-import { connectSession, connectTo, listenOn, splice } from './sockets.js';
+import { connectSession } from './socket-session.js';
+import { connectTo, listenOn, splice } from './sockets.js';
 import { WorkerLink } from './worker-link.js';
 
-/** How many losses are kept for a worker that has yet to attach. */
+/** How many reports of dropped bytes are kept while no worker is attached. */
 const LOSSES_KEPT = 256;
 
 /** What the network needs to know of the agent's processes. */
@@ -24,7 +25,7 @@ export interface Workloads {
   asWorkload<T>(pid: number, read: () => T): T;
 }
 
-/** One action's place in the network. */
+/** The addresses that one action needs the agent to listen on. */
 interface Member {
   proxy: Endpoint;
   endpoints: Endpoint[];

@@ -33,8 +33,8 @@ export class OpenSockets implements SocketHolders {
     private readonly asOwner: <T>(pid: number, read: () => T) => T = (_, read) => read(),
   ) {}
 
-  async hold(inode: number, listsAgain: boolean): Promise<boolean> {
-    return (await (listsAgain ? this.#ofAllProcesses() : this.#ofKnownProcesses())).has(inode);
+  async hold(inode: number, relistsProcesses: boolean): Promise<boolean> {
+    return (await (relistsProcesses ? this.#ofAllProcesses() : this.#ofKnownProcesses())).has(inode);
   }
 
   /** Looks only at the processes that were seen before, since listing them can mean reading all of /proc. */

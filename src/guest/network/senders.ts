@@ -6,8 +6,8 @@ const LOOKS = 2;
 
 /** A set of processes that may have a socket open. */
 export interface SocketHolders {
-  /** Without `listsAgain`, only the processes that were seen before need to be searched. */
-  hold(inode: number, listsAgain: boolean): Promise<boolean>;
+  /** Without `relistsProcesses`, only the processes that were seen before need to be searched. */
+  hold(inode: number, relistsProcesses: boolean): Promise<boolean>;
 }
 
 /**
@@ -25,7 +25,7 @@ export class Senders<Processes extends object> {
     private readonly findHolders: (processes: Processes) => SocketHolders,
   ) {}
 
-  /** Returns the one socket with this source port that `matches`. Two matches prove nothing. */
+  /** Returns the one socket with this source port that `matches`. Returns undefined if several do. */
   async findSocket(
     protocol: 'tcp' | 'udp',
     sourcePort: number,

@@ -1,12 +1,10 @@
 import { once } from 'node:events';
 import { writeSync } from 'node:fs';
 import { connect, createServer, type Server, type Socket } from 'node:net';
-import { Session, type SessionOptions } from '../protocol/session.js';
 import type { AgentStream } from '../protocol/stream.js';
 import { type Endpoint, LOCALHOST } from './endpoint.js';
 
 const BATCH_BYTES = 256 * 1024;
-const READ_BYTES = 512 * 1024;
 const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true };
 
 /** Rejects with EADDRINUSE if a workload has the port. */
@@ -28,43 +26,6 @@ export function connectTo(port: number): Promise<Socket> {
     return socket;
   };
   return attempt(LOCALHOST).catch((error) => attempt('::1').catch(() => Promise.reject(error)));
-}
-
-/** The worker's side of a session that needs no greeting, because its socket is new and nobody else can reach it. */
-export function acceptSession(socket: Socket, onStream: SessionOptions['onStream']): Session {
-  const session = new Session({ side: 'worker', transport: socket, onStream });
-  socket.on('data', (chunk) => session.receive(chunk));
-  return closeTogether(session, socket);
-}
-
-/** The agent's side of such a session. It reads into one large buffer, which halves the agent's cost in a download. */
-export async function connectSession(
-  path: string,
-  onStream: (stream: AgentStream, session: Session) => void,
-): Promise<void> {
-  const buffer = Buffer.allocUnsafeSlow(READ_BYTES);
-  const callback = (bytes: number): boolean => {
-    session.receive(buffer.subarray(0, bytes));
-    return true;
-  };
-  const socket = connect({ path, onread: { buffer, callback } });
-  const session: Session = new Session({
-    side: 'agent',
-    transport: socket,
-    areChunksReused: true,
-    onStream: (stream) => onStream(stream, session),
-  });
-  closeTogether(session, socket);
-  await once(socket, 'connect');
-}
-
-function closeTogether(session: Session, socket: Socket): Session {
-  socket.on('error', () => {});
-  socket.once('close', () =>
-    session.close(new Error('The connection between the worker and the sandbox was cut')),
-  );
-  void session.closed.then(() => socket.destroy());
-  return session;
 }
 
 /**

@@ -8,7 +8,7 @@ import { splice } from './sockets.js';
 /** The agent's stdin stays open when a worker dies, so only a missing reply shows that the worker is gone. */
 const REPLY_WITHIN_MS = 10_000;
 
-/** The way from one listener to the worker that asked for it. */
+/** Passes one listener's connections and DNS queries to the worker that asked for the listener. */
 export class WorkerLink {
   /** Resolves when the worker ends the listener's stream, or is gone. */
   readonly released: Promise<unknown>;

@@ -44,7 +44,7 @@ async function measure(folders: string[]): Promise<number> {
   return bytes;
 }
 
-/** Holds the sandbox's disk limit. */
+/** Enforces the sandbox's disk limit. */
 export interface DiskLimit {
   /** As of the last check. */
   readonly usedBytes?: number;

@@ -29,7 +29,7 @@ const WORKLOAD_SHELL = `${RUNTIME_FOLDER}/sh`;
 /** The image's variables, as the start script saved them. */
 const IMAGE_EXPORTS = `${process.env.IMAGE_EXPORTS ?? ''}\n`;
 /** When memory runs out, the kernel must choose a workload and not the agent. */
-const DIE_FIRST = 'echo 1000 2>/dev/null >/proc/self/oom_score_adj\n';
+const RAISE_OOM_SCORE = 'echo 1000 2>/dev/null >/proc/self/oom_score_adj\n';
 
 /** The agent's ends of a process's standard streams. */
 interface Streams {
@@ -46,7 +46,7 @@ export interface Launched extends Streams {
 
 type OnOutput = (stream: OutputName, chunk: Buffer) => void;
 
-/** Standard streams that are made, for a process that has yet to start. */
+/** Both ends of the standard streams of a process that has yet to start. */
 interface Stdio extends Streams {
   /** The process's stdout, stderr and stdin, in the order in which its launcher takes them. */
   childEnds: (number | string)[];
@@ -76,7 +76,7 @@ function openPipes(uid: number, hasOpenInput: boolean, onOutput: OnOutput): Stdi
 
 function openTerminal(uid: number, gid: number, size: TerminalSize, onOutput: OnOutput): Stdio {
   const { fd, path } = asUser(uid, () => makeTerminal(size));
-  keepToGroup(path, gid, 0o660);
+  restrictToGroup(path, gid, 0o660);
   // The agent keeps the program's end open too. Otherwise a program that closes its descriptors would get SIGHUP.
   const keptOpen = openSync(path, constants.O_RDONLY | constants.O_NOCTTY);
   const reader = new OutputReader(fd, true, (chunk) => onOutput('stdout', chunk));
@@ -110,7 +110,7 @@ export function launch(
   const gate = asUser(uid, makePipe);
   const stdio = [gate.read, ...childEnds];
   try {
-    keepToGroup(`${inputs}/${folder}`, gid ?? uid, 0o750);
+    restrictToGroup(`${inputs}/${folder}`, gid ?? uid, 0o750);
     const tree = trees.start({
       path: isUtility ? `${UTILITIES}/sh` : WORKLOAD_SHELL,
       // The last argument shows in a process list that this shell is Writ's launcher.
@@ -126,7 +126,7 @@ export function launch(
       adjust: (pid) => limits.cores && pinToCores(pid, limits.cores),
     });
     pipeWriter(gate.write).end(
-      Buffer.concat([Buffer.from(IMAGE_EXPORTS + (isUtility ? '' : DIE_FIRST)), script]),
+      Buffer.concat([Buffer.from(IMAGE_EXPORTS + (isUtility ? '' : RAISE_OOM_SCORE)), script]),
     );
     return { tree, ...streams };
   } catch (error) {
@@ -139,7 +139,7 @@ export function launch(
 }
 
 /** Closes a process's terminal or folder of inputs to the processes of other groups. */
-export function keepToGroup(path: string, gid: number, mode: number): void {
+export function restrictToGroup(path: string, gid: number, mode: number): void {
   if (!isRoot || !existsSync(path)) return;
   chownSync(path, 0, gid);
   chmodSync(path, mode);

@@ -30,7 +30,7 @@ export interface Hold {
   release(): void;
 }
 
-/** Gives an entry the permission `bits` until the hold is released. Returns undefined if it has them by itself. */
+/** Gives an entry the permission `bits` until the hold is released. Returns undefined if its own mode has them. */
 export function holdOpen(path: Buffer, stats: Stats, bits: number): Hold | undefined {
   const found = stats.mode & PERMISSIONS;
   if (opened.size === 0 && (found & bits) === bits) return undefined;

@@ -5,9 +5,9 @@ import type { AgentSettings, StartRequest } from '../protocol/messages.js';
 import type { AgentStream } from '../protocol/stream.js';
 import { DiskWatchdog } from './disk.js';
 import { receiveInputs } from './input-files.js';
-import { OwnDisk } from './own-disk.js';
 import { type ProcessContext, RunningProcess } from './running-process.js';
 import type { Trees } from './trees.js';
+import { VmDisk } from './vm-disk.js';
 import { Watchdog } from './watchdog.js';
 
 /** The processes of workloads, by name. The table lasts from one worker to the next. */
@@ -21,7 +21,7 @@ export class ProcessTable {
   constructor(settings: AgentSettings, trees: Trees) {
     const isAlone = (): boolean => this.#running().length <= 1;
     const isAnyProgramRunning = (): boolean => this.#running().some(({ request }) => !request.isUtility);
-    const disk = settings.isVm ? new OwnDisk(String(settings.folders[0])) : new DiskWatchdog(settings);
+    const disk = settings.isVm ? new VmDisk(String(settings.folders[0])) : new DiskWatchdog(settings);
     this.#context = { settings, trees, disk, isAlone, isAnyProgramRunning };
     this.#watchdog = new Watchdog(() => this.#running(), this.#context);
   }

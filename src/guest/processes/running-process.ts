@@ -14,7 +14,7 @@ import { hasLandlock } from '../system/landlock.js';
 import { isRoot } from '../system/privileges.js';
 import { lastPid, readProc, signalIfAlive } from '../system/proc.js';
 import type { DiskLimit } from './disk.js';
-import { keepToGroup, type Launched, launch } from './launch.js';
+import { type Launched, launch, restrictToGroup } from './launch.js';
 import { Spool } from './spool.js';
 import type { Tree, Trees } from './trees.js';
 
@@ -152,7 +152,7 @@ export class RunningProcess {
     const wasKilled = this.#isKilled;
     await trees.end(tree);
     // The next process may get the same group.
-    keepToGroup(`${settings.inputs}/${this.request.folder}`, 0, 0o700);
+    restrictToGroup(`${settings.inputs}/${this.request.folder}`, 0, 0o700);
     close();
 
     const wallMs = Math.round(performance.now() - began);

@@ -9,7 +9,7 @@ const BACKGROUND_CHECK_EVERY_MS = 1000;
 const sum = (pids: number[], of: (pid: number) => number): number =>
   pids.reduce((total, pid) => total + of(pid), 0);
 
-/** Holds the limits that the container does not, and samples memory use, for as long as any process runs. */
+/** Enforces the limits that the container does not, and samples memory use, for as long as any process runs. */
 export class Watchdog {
   #isWatching = false;
   #sleeping?: AbortController;
@@ -54,14 +54,14 @@ export class Watchdog {
       const pids = [...(byOwner.get(one.tree) ?? []), ...(byOwner.get('stray') ?? [])];
       const bytes = sum(pids, (pid) => sumBytes(pid, 'status', ['RssAnon', 'RssShmem', 'VmSwap']));
       if (bytes > (one.peakMemoryBytes ?? 0)) one.peakMemoryBytes = bytes;
-      if (memoryBytes && bytes > memoryBytes && this.#sharedOnce(pids) > memoryBytes)
+      if (memoryBytes && bytes > memoryBytes && this.#proportionalBytes(pids) > memoryBytes)
         one.kill('out_of_memory');
       if (maxTasks && sum(pids, (pid) => statusOf(pid).threads) > maxTasks) one.kill('process_limit');
     }
   }
 
   /** Counts pages that are shared after a fork once. This is slow, so it only confirms the first sum. */
-  #sharedOnce(pids: number[]): number {
+  #proportionalBytes(pids: number[]): number {
     try {
       return sum(pids, (pid) =>
         asOwnerOf(this.context.settings.uid, pid, () => sumBytes(pid, 'smaps_rollup', ['Pss', 'SwapPss'])),

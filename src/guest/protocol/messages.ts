@@ -50,7 +50,7 @@ export interface TerminalSize {
   columns: number;
 }
 
-/** Limits that the agent holds for one process, because the container does not. */
+/** Limits that the agent enforces for one process, because the container does not. */
 export interface WatchedLimits {
   memoryBytes?: number;
   pids?: number;
@@ -67,7 +67,7 @@ export interface StartRequest {
   files: { path: string; bytes: number }[];
   /** The subfolder of inputs that is removed when the process is forgotten. */
   folder: string;
-  /** Whether the script is Writ's own to its end, and so must be protected from workloads. */
+  /** Whether the script runs only Writ's own utilities, and so must be protected from workloads. */
   isUtility: boolean;
   hasOpenInput: boolean;
   terminal?: TerminalSize;

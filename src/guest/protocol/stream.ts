@@ -37,7 +37,7 @@ function takeBytes(chunks: Buffer[], limit: number): { taken: Buffer[]; bytes: n
   return { taken: chunks, bytes, rest: [] };
 }
 
-/** The other side has given up a stream. The message and the code are its own words. */
+/** The other side has given up a stream. The message and the code come from that side, and are untrusted. */
 export class StreamReset extends Error {
   constructor(
     message: string,

@@ -24,7 +24,7 @@ export function protectAgent(): void {
   const { SIGCHLD, SIGPIPE, SIGXFSZ } = constants.signals;
   for (let signal = 1; signal <= LAST_SIGNAL; signal++)
     if (![SIGCHLD, SIGPIPE, SIGXFSZ].includes(signal)) libc.signal(signal, null);
-  // A workload's one group sets it apart from other workloads.
+  // Drop the supplementary groups: workloads are kept apart by each having only a group of its own.
   if (isRoot) libc.syscall(SETGROUPS, 0, 0, 0);
 }
 

@@ -80,7 +80,7 @@ export function artifactsFinding(home: Home, config: Config): Promise<Finding> {
   );
 }
 
-export async function outsideTemporalFinding(address: string, { temporal }: Config): Promise<Finding> {
+export async function externalTemporalFinding(address: string, { temporal }: Config): Promise<Finding> {
   const [{ Connection }, { tlsOf }] = await Promise.all([
     import('@temporalio/client'),
     import('../../workers/temporal-connection.js'),

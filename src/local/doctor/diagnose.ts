@@ -15,8 +15,8 @@ import { findTemporal } from '../temporal-program.js';
 import { diagnoseBrowser } from './diagnose-browser.js';
 import {
   artifactsFinding,
+  externalTemporalFinding,
   ledgerFinding,
-  outsideTemporalFinding,
   stackFinding,
 } from './diagnose-services.js';
 import type { Finding } from './finding.js';
@@ -31,7 +31,7 @@ export async function diagnose(home: Home): Promise<Finding[]> {
   try {
     ensureHome(home);
     config = loadConfig(home);
-    if (config.policy.files.length > 0) (await import('../../workers/policy-test.js')).loadPolicy(config);
+    if (config.policy.files.length > 0) (await import('../../workers/load-policy.js')).loadPolicy(config);
   } catch (error) {
     return [
       {
@@ -47,7 +47,7 @@ export async function diagnose(home: Home): Promise<Finding[]> {
     stackFinding(home),
     ledgerFinding(home, config),
     artifactsFinding(home, config),
-    address ? outsideTemporalFinding(address, config) : localTemporalFinding(),
+    address ? externalTemporalFinding(address, config) : localTemporalFinding(),
   ]);
   // The locks show which roles use this home. A gateway or a control worker needs no sandbox provider.
   const isHost =

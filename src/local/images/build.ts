@@ -15,10 +15,11 @@ import {
   sourcesOf,
 } from './debian.js';
 import { EROFS_PROGRAMS, makeErofs } from './erofs.js';
+import { withImageFolder } from './folder-lock.js';
 import { buildKernel, KERNEL_PROGRAMS } from './kernel.js';
 import { readOciImage } from './oci.js';
 import { type Build, requirePrograms } from './programs.js';
-import { checkImageName, publishImage, withImageFolder } from './publish.js';
+import { checkImageName, publishImage } from './publish.js';
 import { Spool } from './spool.js';
 
 /** The number goes up when the initramfs changes, so that an older one is not used again. */

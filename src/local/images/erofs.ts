@@ -6,7 +6,7 @@ export const EROFS_PROGRAMS: Program[] = ['bwrap', 'fakeroot', 'tar', 'mkfs.erof
 
 const PROGRAM_PATHS = ['/usr', '/bin', '/sbin', '/lib', '/lib64', '/etc/alternatives', '/etc/ld.so.cache'];
 
-/** With no compression, which would cost the guest CPU at every first read. */
+/** The filesystem is not compressed, since that would cost the guest CPU at every first read. */
 const CONVERT = `tar --extract --same-permissions --same-owner --numeric-owner --directory root --file - &&
 mkfs.erofs --quiet root.erofs root`;
 

@@ -6,13 +6,13 @@ import { oneLine } from '../../shared/text.js';
 import type { Bytes } from './programs.js';
 import type { Extent, Spool } from './spool.js';
 
-const MOST_GIB = 32;
-const MOST_ENTRIES = 1_000_000;
-const MOST_SYMLINKS = 40;
-const DEEPEST_PATH = 200;
-const LONGEST_NAME_BYTES = 255;
+const MAX_GIB = 32;
+const MAX_ENTRIES = 1_000_000;
+const MAX_SYMLINKS = 40;
+const MAX_PATH_DEPTH = 200;
+const MAX_NAME_BYTES = 255;
 /** Linux allows 4096, from which the build's own folder takes a few. */
-const LONGEST_PATH_BYTES = 4000;
+const MAX_PATH_BYTES = 4000;
 const LATEST_MTIME_MS = (2 ** 31 - 1) * 1000;
 const WHITEOUT = '.wh.';
 const OPAQUE_WHITEOUT = '.wh..wh..opq';
@@ -131,11 +131,11 @@ export class FileTree {
   }
 
   #checkSize(comingBytes: number): void {
-    if (this.#bytes + comingBytes > MOST_GIB * 2 ** 30) throw tooLarge(`${MOST_GIB} GiB`);
+    if (this.#bytes + comingBytes > MAX_GIB * 2 ** 30) throw tooLarge(`${MAX_GIB} GiB`);
   }
 
   #countEntry(): void {
-    if (++this.#entries > MOST_ENTRIES) throw tooLarge(`${MOST_ENTRIES} files`);
+    if (++this.#entries > MAX_ENTRIES) throw tooLarge(`${MAX_ENTRIES} files`);
   }
 
   async #add(header: Header, content: Bytes): Promise<void> {
@@ -180,7 +180,7 @@ export class FileTree {
     if (type === 'fifo') return { ...attributes, type };
     if (type === 'character-device' || type === 'block-device') return undefined;
     if (type !== 'symlink' && type !== 'link') throw badEntry(name, 'is sparse, or of an unknown type');
-    if (!linkname || Buffer.byteLength(linkname) > LONGEST_PATH_BYTES)
+    if (!linkname || Buffer.byteLength(linkname) > MAX_PATH_BYTES)
       throw badEntry(name, 'is a link with an empty or overlong target');
     if (type === 'symlink') return { ...attributes, type, target: linkname };
     const parts = partsOf(linkname);
@@ -221,16 +221,16 @@ export class FileTree {
       const entry = node.entries.get(name);
       if (!entry) return undefined;
       if (entry.node.type !== 'symlink') {
-        if (trail.push({ name, entry }) > DEEPEST_PATH) throw refuse('is nested too deeply');
+        if (trail.push({ name, entry }) > MAX_PATH_DEPTH) throw refuse('is nested too deeply');
         continue;
       }
-      if (++symlinks > MOST_SYMLINKS) throw refuse('passes through a loop of symbolic links');
+      if (++symlinks > MAX_SYMLINKS) throw refuse('passes through a loop of symbolic links');
       if (entry.node.target.startsWith('/')) trail.length = 0;
       pending.push(...entry.node.target.split('/').reverse());
     }
     if (isWriting) {
       const sizes = [...trail.map(({ name }) => name), child].map((name) => Buffer.byteLength(name));
-      if (Math.max(...sizes) > LONGEST_NAME_BYTES || sizes.reduce((a, b) => a + b + 1) > LONGEST_PATH_BYTES)
+      if (Math.max(...sizes) > MAX_NAME_BYTES || sizes.reduce((a, b) => a + b + 1) > MAX_PATH_BYTES)
         throw refuse('is too long a path');
       for (const { entry } of trail) entry.layer = this.#layer;
     }

@@ -5,7 +5,7 @@ import { buffer } from 'node:stream/consumers';
 import { decompress } from './decompress.js';
 import { type Build, bytesOf, outputOf, run } from './programs.js';
 
-/** One that has no file is built into the kernel. */
+/** The kernel modules that a boot needs. A module that has no file is built into the kernel. */
 const MODULES = ['virtio_mmio', 'virtio_blk', 'virtio_console', 'erofs', 'ext4', 'overlay'];
 
 /** All the rest of a boot is on the runtime disk, so that an upgrade of Writ needs no new image. */

@@ -8,9 +8,9 @@ import { badArchive, FileTree } from './file-tree.js';
 import type { Build, Bytes } from './programs.js';
 import type { Spool } from './spool.js';
 
-const LONGEST_DOCUMENT_BYTES = 4 * MiB;
-const MOST_MANIFESTS = 256;
-const MOST_LAYERS = 256;
+const MAX_DOCUMENT_BYTES = 4 * MiB;
+const MAX_MANIFESTS = 256;
+const MAX_LAYERS = 256;
 
 const digest = z.string().regex(/^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$/, 'Expected a digest');
 const platform = z.object({ os: z.string(), architecture: z.string(), variant: z.string() }).partial();
@@ -19,11 +19,11 @@ const descriptor = z.object({ digest, platform: platform.nullish() });
 const manifestSchema = z.object({
   manifests: z.array(descriptor).nullish(),
   config: descriptor.optional(),
-  layers: z.array(descriptor).max(MOST_LAYERS).nullish(),
+  layers: z.array(descriptor).max(MAX_LAYERS).nullish(),
 });
 const dockerManifestSchema = z
-  .array(z.object({ Config: z.string(), Layers: z.array(z.string()).max(MOST_LAYERS).nullish() }))
-  .max(MOST_MANIFESTS);
+  .array(z.object({ Config: z.string(), Layers: z.array(z.string()).max(MAX_LAYERS).nullish() }))
+  .max(MAX_MANIFESTS);
 const configSchema = platform.extend({
   config: z.object({ Env: z.array(z.string()).nullish() }).nullish(),
   rootfs: z.object({ diff_ids: z.array(digest).nullish() }).optional(),
@@ -102,7 +102,7 @@ async function ociImages(archive: FileTree, skipped: Platform[]): Promise<Image[
       else if (isBaseline(platform) || archive.file(blobOf(entry).path))
         blobs.set(entry.digest, blobOf(entry));
     }
-    if (blobs.size > MOST_MANIFESTS) throw badArchive(`it lists more than ${MOST_MANIFESTS} manifests`);
+    if (blobs.size > MAX_MANIFESTS) throw badArchive(`it lists more than ${MAX_MANIFESTS} manifests`);
     if (!config) continue;
     images.push({
       config: await readDocument(archive, blobOf(config), configSchema),
@@ -134,8 +134,7 @@ async function dockerImages(archive: FileTree): Promise<Image[]> {
 async function readDocument<T>(archive: FileTree, blob: Blob, schema: z.ZodType<T>): Promise<T> {
   const name = oneLine(blob.path, 200);
   const { size, read } = await verifiedFile(archive, blob);
-  if (size > LONGEST_DOCUMENT_BYTES)
-    throw badArchive(`${name} is over ${formatBytes(LONGEST_DOCUMENT_BYTES)}`);
+  if (size > MAX_DOCUMENT_BYTES) throw badArchive(`${name} is over ${formatBytes(MAX_DOCUMENT_BYTES)}`);
   const content = await text(read());
   try {
     return schema.parse(JSON.parse(content));

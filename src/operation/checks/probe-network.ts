@@ -13,7 +13,7 @@ import { LoopbackRelay } from './loopback-relay.js';
 import { TcpRelay } from './tcp-relay.js';
 
 const CHECK_EVERY_MS = 500;
-const PORTS_AT_MOST = 32;
+const MAX_PORTS = 32;
 /** Matches a line of /proc/net/tcp in the state LISTEN, and captures the port. */
 const LISTENING = /^\s*\d+: [0-9A-F]+:([0-9A-F]{4}) [0-9A-F]+:0000 0A /gm;
 
@@ -44,7 +44,7 @@ export async function openProbeNetwork(
   let following: Promise<void> | undefined;
 
   const mirrorPorts = async (): Promise<void> => {
-    const ports = (await listeningPorts(environment)).slice(0, PORTS_AT_MOST);
+    const ports = (await listeningPorts(environment)).slice(0, MAX_PORTS);
     for (const [port, listener] of listeners) {
       if (ports.includes(port)) continue;
       listeners.delete(port);

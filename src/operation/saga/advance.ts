@@ -33,7 +33,7 @@ export const nextStep = (deps: ControlDependencies, key: string): Promise<Awaite
 export const nextUndo = (deps: ControlDependencies, key: string): Promise<Awaited | undefined> =>
   advance(deps, key, () => true);
 
-/** Makes the saga's moves until it has to wait, or until `goesOn` is false. Safe to run twice at once. */
+/** Advances the saga until it has to wait, or until `goesOn` is false. Safe to run twice at once. */
 async function advance(
   deps: ControlDependencies,
   key: string,

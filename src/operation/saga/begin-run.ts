@@ -96,7 +96,7 @@ async function admitRun(
     [route],
     place,
   );
-  // Another request took the id just now. The next move chooses another.
+  // Another request took the id just now. The saga's next try chooses another id.
   if (operation.workflowId !== workflowId) return;
   if (!operation.host) ledger.queue.announce();
   ledger.changes.announce(parentKey);

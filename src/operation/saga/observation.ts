@@ -165,7 +165,7 @@ function afterResolution(
 function afterSuccess(state: SagaState): Verdict {
   const { runs, steps } = state;
   const ran = observationsOf(runs);
-  // The capability's own evidence checks, which ran with the last step, speak for all of the steps.
+  // The capability's own evidence checks, which ran with the last step, count as evidence for all of the steps.
   const isCheckedWhole = stepUseOf(steps.at(-1)?.route)?.checksCall && ran.at(-1)?.status === 'verified';
   const isVerified = isCheckedWhole || areVerified(ran);
   const basis = basisOfRuns(state);

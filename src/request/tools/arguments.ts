@@ -13,7 +13,7 @@ import type { ToolDefinition } from '../../shared/tools.js';
 import { refusal } from '../../shared/validate.js';
 import { flawOf } from '../capabilities.js';
 
-const MOST_VALIDATORS = 500;
+const MAX_VALIDATORS = 500;
 
 /** Compiled schemas by pin, oldest first. Null for a schema that does not compile. */
 const validators = new Map<string, ValidateFunction | null>();
@@ -42,7 +42,7 @@ function assertArgumentsFit(given: JsonObject, schema: JsonObject, pin: string):
   if (!validators.has(pin)) validators.set(pin, compile(schema));
   const fits = validators.get(pin);
   const [oldest] = validators.keys();
-  if (oldest && validators.size > MOST_VALIDATORS) validators.delete(oldest);
+  if (oldest && validators.size > MAX_VALIDATORS) validators.delete(oldest);
   if (fits && !fits(given)) throw refusal((fits.errors ?? []).map(flawOf), 'invalid_request', 'The request');
 }
 

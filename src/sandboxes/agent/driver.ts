@@ -51,7 +51,7 @@ export abstract class AgentDriver extends AgentSandboxDriver {
   abstract readonly features: ProviderFeature[];
   /** Keyed by `id.name`. */
   readonly #following = new Map<string, Following>();
-  /** When each process was first told to die, keyed by `id.name`. */
+  /** When each process was first sent a kill, keyed by `id.name`. */
   readonly #firstKillAt = new Map<string, number>();
   readonly #timeLimits = new TimeLimits();
 
@@ -81,9 +81,9 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     if (owner === undefined) return 'unused';
     if (owner === 'tombstone') return 'fenced';
     const mirror = this.#ifRunning(id, name)?.mirror;
-    if (!mirror || this.#hasReturned(folder, mirror)) this.#timeLimits.reset(folder);
+    if (!mirror || this.#isOnlyLingering(folder, mirror)) this.#timeLimits.reset(folder);
     // The grace period lets a ping find a dead session first, which restarts the time limit's clock.
-    else if (this.#timeLimits.isPassedBy(folder, 2 * this.killWithinMs(id))) {
+    else if (this.#timeLimits.isOverdue(folder, 2 * this.killWithinMs(id))) {
       if (!mirror.hasTreeEnded) folder.recordStop('timeout');
       await this.killTree(id, name);
     }
@@ -201,7 +201,7 @@ export abstract class AgentDriver extends AgentSandboxDriver {
   }
 
   /** Whether the time limit no longer applies: the program has exited, and its children are allowed to run on. */
-  #hasReturned(folder: ProcessFolder, mirror: ProcessMirror): boolean {
+  #isOnlyLingering(folder: ProcessFolder, mirror: ProcessMirror): boolean {
     return mirror.programExitCode !== undefined && this.#timeLimits.sparesChildren(folder);
   }
 
@@ -234,7 +234,7 @@ export abstract class AgentDriver extends AgentSandboxDriver {
       .then((agent) => agent && (mirroring ?? mirror.run(agent)))
       .catch(() => sleep(RECONNECT_AFTER_MS, undefined, { ref: false }))
       .then(() => {
-        if (mirror.end || this.#hasReturned(folder, mirror) || !folder.exists())
+        if (mirror.end || this.#isOnlyLingering(folder, mirror) || !folder.exists())
           this.#timeLimits.reset(folder);
         const isEndOnlyInMemory = mirror.end && folder.exists() && !folder.hasExit();
         if (this.#following.get(key) === following && !isEndOnlyInMemory) this.#following.delete(key);

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { type NetworkRequest, SOCKET_FOLDER } from '../../guest/network/messages.js';
-import { acceptSession } from '../../guest/network/sockets.js';
+import { acceptSession } from '../../guest/network/socket-session.js';
 import type { Session, SessionOptions } from '../../guest/protocol/session.js';
 import { whileListening } from '../unix-socket.js';
 

@@ -7,11 +7,11 @@ import type { AgentStream } from '../../guest/protocol/stream.js';
 import { hasErrno } from '../../shared/errors.js';
 import type { Accept, Listener, NetworkHandler, NetworkListener } from '../connections.js';
 import { connectionRefused } from '../errors.js';
-import { StandingRequest } from './network-request.js';
 import { openSocketSession } from './network-socket.js';
+import { StandingRequest } from './standing-request.js';
 
 /** The agent binds each endpoint. Further ones are reached only through the proxy's port. */
-const ENDPOINTS_AT_MOST = 2000;
+const MAX_ENDPOINTS = 2000;
 
 const listener = z.int();
 const destination = z.object({ address: z.ipv4(), port: z.int().min(1).max(65_535) });
@@ -152,5 +152,5 @@ const destroy = (stream: Duplex): void => void stream.destroy();
 function endpointsOf(handler: NetworkHandler): Endpoint[] {
   const bindable = handler.endpoints().filter(isLoopback);
   const distinct = new Map(bindable.map((one) => [`${one.address}:${one.port}`, one]));
-  return [...distinct.values()].slice(0, ENDPOINTS_AT_MOST);
+  return [...distinct.values()].slice(0, MAX_ENDPOINTS);
 }

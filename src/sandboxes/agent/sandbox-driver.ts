@@ -109,7 +109,7 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
       if (!(error instanceof AgentSilent)) throw error;
       // A dead worker's last bytes can arrive after the greeting, and break the session.
       if (!isLastTry) return this.#connect(id, true);
-      // A silent agent holds no time limit and no disk limit.
+      // Stop the sandbox, because a silent agent enforces neither time limits nor the disk limit.
       await this.stopAgent(id).catch(logFailure("Stopping a sandbox's silent agent"));
       throw error;
     }

@@ -50,7 +50,7 @@ export class TimeLimits {
     this.#deadlines.delete(folder.path);
   }
 
-  isPassedBy(folder: ProcessFolder, graceMs: number): boolean {
+  isOverdue(folder: ProcessFolder, graceMs: number): boolean {
     return performance.now() > (this.#deadlines.get(folder.path) ?? Number.POSITIVE_INFINITY) + graceMs;
   }
 }

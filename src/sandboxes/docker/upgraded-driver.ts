@@ -80,7 +80,7 @@ export class UpgradedDockerDriver extends DockerDriver {
 
   /** After a reboot, an agent's container that had joined the holder's network cannot start, so it is made again. */
   protected override async openStream(id: string): Promise<Duplex> {
-    if ((await this.#isOld(id)) && !(await this.#runningHolder(id))) {
+    if ((await this.#predatesAgent(id)) && !(await this.#runningHolder(id))) {
       const container = (await this.docker()).getContainer(containerName(id));
       await container.remove({ v: true }).catch(tolerate(404, 409));
     }
@@ -90,7 +90,7 @@ export class UpgradedDockerDriver extends DockerDriver {
   /** The agent joins the holder's network, where the earlier processes have their ports. */
   protected override async networkContainerOf(id: string): Promise<string | undefined> {
     const other = await super.networkContainerOf(id);
-    const holder = !other && (await this.#isOld(id)) && (await this.#runningHolder(id));
+    const holder = !other && (await this.#predatesAgent(id)) && (await this.#runningHolder(id));
     if (!holder) return other;
     await this.#setNameServer(id, holder);
     return holderName(id);
@@ -118,7 +118,7 @@ export class UpgradedDockerDriver extends DockerDriver {
     return holder?.State.Running ? holder : undefined;
   }
 
-  async #isOld(id: string): Promise<boolean> {
+  async #predatesAgent(id: string): Promise<boolean> {
     const manifest = await this.manifest(id);
     return manifest !== undefined && !manifest.sharesLimits;
   }

@@ -11,7 +11,10 @@ import { awaitPod, createPod, deletePod, listPods, type Pod, type RoomOptions } 
 import { helperResources, restrictedContainer, restrictedPod } from './restricted.js';
 
 export const CANARY_PORT = 8080;
-/** The port of a new sandbox's pod that the canary connects to. */
+/**
+ * The port of a new sandbox's pod that the canary connects to. That connection, the "knock", shows that the network
+ * plugin has finished setting the pod up.
+ */
 export const KNOCK_PORT = 61_998;
 const CONTAINER = 'canary';
 /** A canary ends by itself, so that none is left running after Writ has gone. */
@@ -24,7 +27,7 @@ const KNOCK_AGAIN_AFTER_MS = 100;
 const SCRIPTS_AT_ONCE = 4;
 
 /** `no canary` means that the attempt itself could not be run. */
-type Connection = 'connected' | 'blocked' | 'no canary';
+type ConnectionResult = 'connected' | 'blocked' | 'no canary';
 
 export interface Canary {
   name: string;
@@ -74,7 +77,7 @@ export class Canaries {
   }
 
   /** Connects from the canary to a new pod's probe, and tries again for a while if that is blocked. */
-  async knock(canary: Canary, addresses: string[], signal: AbortSignal): Promise<Connection> {
+  async knock(canary: Canary, addresses: string[], signal: AbortSignal): Promise<ConnectionResult> {
     const deadline = performance.now() + KNOCK_WITHIN_MS;
     for (;;) {
       const outcome = await this.#connect(canary, addresses, KNOCK_PORT, 1);
@@ -90,7 +93,7 @@ export class Canaries {
     addresses: string[],
     port: number,
     withinSeconds: number,
-  ): Promise<Connection> {
+  ): Promise<ConnectionResult> {
     const calls = addresses.map(
       (address) => `nc -w ${withinSeconds} ${address} ${port} </dev/null >/dev/null`,
     );

@@ -10,7 +10,7 @@ import { LABEL, type Labels, SANDBOX_ROLE, WARM } from './labels.js';
 import { applyPolicies } from './network-policy.js';
 import { FULL_PROOF, followProbe, probeCommand, RECHECK } from './network-probe.js';
 import { NotIsolated, type PodReport } from './network-proof.js';
-import { asSoonAsPossible, execInSetup, fillPod, INSTALL_COMMAND, installAgent } from './pod-setup.js';
+import { execInSetup, fillPod, INSTALL_COMMAND, installAgent, retryUntilReady } from './pod-setup.js';
 import { type PodOptions, sandboxPod } from './pod-spec.js';
 import { endOf, isReady } from './pod-status.js';
 import {
@@ -135,7 +135,7 @@ export class Cluster {
       });
       const setUp = async (): Promise<PodReport> => {
         const begin = (): Promise<Duplex> => execInSetup(api, name, INSTALL_COMMAND, signal);
-        const install = await asSoonAsPossible(begin, () => hasStarted, signal);
+        const install = await retryUntilReady(begin, () => hasStarted, signal);
         const [report] = await Promise.all([this.#prove(name, canary, waiting), installAgent(install)]);
         return report;
       };

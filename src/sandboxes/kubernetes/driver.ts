@@ -54,7 +54,7 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
   /** By sandbox id. */
   readonly #monitors = new Map<string, PodMonitor>();
   readonly #warm: WarmPods;
-  /** The shapes of this worker's one-off sandboxes, by id. Each is followed by a warm pod. */
+  /** The shapes of this worker's one-off sandboxes, by id. When one is removed, a warm pod of its shape is started. */
   readonly #shapes = new Map<string, PodShape>();
 
   constructor(private readonly settings: KubernetesSettings) {
@@ -103,7 +103,7 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
     return super.setMounts(id, mounts);
   }
 
-  /** Also begins to watch a pod that this worker has not used yet, so that a later call knows. */
+  /** Also begins to watch a pod that this worker has not used yet, so that a later call can report its loss. */
   async lossOf(id: string): Promise<string | undefined> {
     const cluster = await this.#cluster.result();
     const record = readState<PodRecord>(this.#recordFile(id));

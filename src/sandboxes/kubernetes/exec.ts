@@ -80,7 +80,7 @@ function streamOf(socket: WebSocket): Duplex {
     if (status === 'Success') stream.push(null);
     else stream.destroy(new Error(oneLine(errorText || message, 600)));
   });
-  cutWhenSilent(socket);
+  terminateWhenSilent(socket);
   return stream;
 }
 
@@ -93,7 +93,7 @@ function parseStatus(statusText: string): V1Status {
 }
 
 /** Pings the API server, which keeps load balancers from closing the connection, and finds one that has died. */
-function cutWhenSilent(socket: WebSocket): void {
+function terminateWhenSilent(socket: WebSocket): void {
   let silentChecks = 0;
   const heard = (): void => {
     silentChecks = 0;

@@ -6,7 +6,7 @@ import type { StartedPod } from './cluster.js';
 import { CONTAINER } from './pod-spec.js';
 import { containersOf } from './pod-status.js';
 
-/** A pod has no limit on processes, and passing its limit on memory or disk would end it, so the agent holds those. */
+/** A pod has no limit on processes, and passing its limit on memory or disk would end it, so the agent enforces those. */
 export const limitsOf = ({ cpu, memoryMb, pids, diskMb }: Budget, outputMb: number): Manifest['limits'] => ({
   // `manifestOf` corrects this from the pod's report.
   cpu: { value: cpu, enforcedBy: 'cgroup-v2' },

@@ -42,8 +42,8 @@ export function probeCommand(
 }
 
 /**
- * Sees a running probe through, and returns its report. Throws `NotIsolated` if the pod's network is open. Returns
- * undefined if the probe proves nothing, because the canary was not there to be reached.
+ * Waits for a running probe to finish, and returns its report. Throws `NotIsolated` if the pod's network is open.
+ * Returns undefined if the probe proves nothing, because the canary was not there to be reached.
  */
 export async function followProbe(
   probe: Duplex,

@@ -2,8 +2,8 @@ import { z } from 'zod';
 import { WritError } from '../../shared/errors.js';
 import { blocker, type Problem } from '../diagnosis.js';
 
-const reach = z.enum(['connected', 'refused', 'silent']);
-export type Reach = z.output<typeof reach>;
+const reachability = z.enum(['connected', 'refused', 'silent']);
+export type Reachability = z.output<typeof reachability>;
 
 /** What probe-main.cts is told. */
 export interface ProbeOptions {
@@ -29,8 +29,8 @@ export class NotIsolated extends WritError {
 
 /** What probe-main.cts finds out inside a new pod. `node` is missing if the node was not tried. */
 export const podReportSchema = z.object({
-  canary: reach,
-  node: reach.optional(),
+  canary: reachability,
+  node: reachability.optional(),
   architecture: z.string().max(20),
   kernel: z.string().max(200),
   cpus: z.int(),

@@ -15,7 +15,7 @@ export interface PodLoss {
   isStopped: boolean;
 }
 
-/** Watches a running pod, and reports its loss once. A connection to a pod on a lost node hangs, and shows nothing. */
+/** Watches a running pod, and reports its loss once. A connection to a pod on a lost node would only hang. */
 export class PodMonitor {
   /** Resolves with the error that `onLoss` has returned. */
   readonly lost: Promise<Error>;

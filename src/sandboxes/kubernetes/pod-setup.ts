@@ -39,7 +39,7 @@ export async function execInSetup(
 }
 
 /** A container runs a second or two before its pod's status says so. This uses that time, by trying until `isReady`. */
-export async function asSoonAsPossible<T>(
+export async function retryUntilReady<T>(
   attempt: () => Promise<T>,
   isReady: () => boolean,
   signal: AbortSignal,

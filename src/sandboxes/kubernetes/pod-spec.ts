@@ -160,7 +160,7 @@ exec ${AGENT_COMMAND.join(' ')}`;
   };
 }
 
-/** The memory and disk limits are backstops: passing one ends the whole pod. The agent holds the budget itself. */
+/** The memory and disk limits are backstops: passing one ends the whole pod. The agent enforces the budget itself. */
 function resourcesOf(
   { cpu, memoryMb, diskMb }: PodOptions['budget'],
   share: KubernetesConfig['requestShare'],

@@ -5,7 +5,9 @@ import net = require('node:net');
 import os = require('node:os');
 import timers = require('node:timers/promises');
 
-import type { PodReport, ProbeOptions, Reach } from './network-proof.js' with { 'resolution-mode': 'import' };
+import type { PodReport, ProbeOptions, Reachability } from './network-proof.js' with {
+  'resolution-mode': 'import',
+};
 
 const KUBELET_PORT = 10_250;
 /** Several connections are tried, so that one lost packet does not pass for a policy. */
@@ -13,10 +15,10 @@ const DELAYS_MS = [0, 25, 50];
 
 const options: ProbeOptions = JSON.parse(String(process.argv[1]));
 
-async function connect(host: string, port: number, delayMs: number): Promise<Reach> {
+async function connect(host: string, port: number, delayMs: number): Promise<Reachability> {
   await timers.setTimeout(delayMs);
   const socket = net.connect(port, host);
-  return new Promise<Reach>((resolve) => {
+  return new Promise<Reachability>((resolve) => {
     socket.on('connect', () => resolve('connected'));
     socket.on('error', ({ code }: NodeJS.ErrnoException) =>
       resolve(code === 'ECONNREFUSED' ? 'refused' : 'silent'),
@@ -26,7 +28,7 @@ async function connect(host: string, port: number, delayMs: number): Promise<Rea
   }).finally(() => socket.destroy());
 }
 
-async function reach(hosts: string[], port: number): Promise<Reach> {
+async function reachabilityOf(hosts: string[], port: number): Promise<Reachability> {
   if (!hosts.every(net.isIP) || hosts.length === 0) throw new Error(`"${hosts}" is not a list of addresses`);
   const found = await Promise.all(hosts.flatMap((host) => DELAYS_MS.map((ms) => connect(host, port, ms))));
   return (['connected', 'refused'] as const).find((one) => found.includes(one)) ?? 'silent';
@@ -51,12 +53,14 @@ async function main(): Promise<void> {
   process.stdin.resume().once('end', () => process.exit(1));
   if (options.knockPort) await awaitKnocks(options.knockPort);
   const deadline = performance.now() + options.enforcedWithinMs;
-  let canary: Reach;
-  let node: Reach | undefined;
+  let canary: Reachability;
+  let node: Reachability | undefined;
   do {
     [canary, node] = await Promise.all([
-      reach(options.canary.addresses, options.canary.port),
-      options.triesNode ? reach(String(process.env.NODE_ADDRESSES).split(','), KUBELET_PORT) : undefined,
+      reachabilityOf(options.canary.addresses, options.canary.port),
+      options.triesNode
+        ? reachabilityOf(String(process.env.NODE_ADDRESSES).split(','), KUBELET_PORT)
+        : undefined,
     ]);
   } while ((canary === 'connected' || node === 'connected') && performance.now() < deadline);
   const report: PodReport = {

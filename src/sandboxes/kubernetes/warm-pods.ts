@@ -9,7 +9,7 @@ import { type Labels, WARM } from './labels.js';
 import { AGENT_PORT, type PodOptions, podNameFor } from './pod-spec.js';
 import { deletePod } from './pods.js';
 
-/** A warm pod holds its requests on a node, and its full network proof ages. */
+/** Kept short, because a warm pod reserves resources on a node, and its full network check goes out of date. */
 const KEPT_FOR_MS = 60_000;
 
 /** All that sets one sandbox's pod apart from another's. */
@@ -31,8 +31,8 @@ interface WarmPod {
 }
 
 /**
- * Keeps a few pods started and proved, so that the next sandbox of the same shape does not wait for one. Nothing has
- * ever run in these pods, and each is handed out once.
+ * Keeps a few pods started, with their isolation checked, so that the next sandbox of the same shape does not wait
+ * for one. Nothing has ever run in these pods, and each is handed out once.
  */
 export class WarmPods {
   /** Oldest first. */

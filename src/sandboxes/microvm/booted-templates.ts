@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { hasErrno } from '../../shared/errors.js';
 import { readState, writeState } from '../../stores/private-file.js';
 
-/** Each takes about 150 MB. */
+/** Each template takes about 150 MB. */
 const TEMPLATES_KEPT = 8;
 const ABANDONED_AFTER_MS = 3_600_000;
 const DRAFT = 'draft-';

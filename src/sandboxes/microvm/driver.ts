@@ -12,7 +12,7 @@ import { drain } from '../transfer.js';
 import { mountScript } from './boot-settings.js';
 import { diagnosisOf, failureIn } from './diagnose.js';
 import { manifestOf } from './manifest.js';
-import { fittingImageOf } from './memory/fit.js';
+import { requireCompatibleImage } from './memory/compatibility.js';
 import { FREEZE, THAW, TRIM } from './memory/freezer.js';
 import { adoptProcess, dropProcesses } from './memory/processes.js';
 import { copyProcesses, packSandbox, unpackSandbox } from './memory/saved-sandbox.js';
@@ -139,7 +139,12 @@ export class MicrovmDriver extends VmDriver implements SandboxDriver {
     const saved = await unpackSandbox(packed, folder, options.signal);
     const { machine, limits, kept, dropped } = saved;
     const reference = spec.imageRef ?? saved.reference ?? machine.image;
-    const image = await fittingImageOf(saved, { ...this.settings, host, reference, budget: spec.budget });
+    const image = await requireCompatibleImage(saved, {
+      ...this.settings,
+      host,
+      reference,
+      budget: spec.budget,
+    });
     writeFileSync(this.#frozenMarker(id), '');
     await this.startFirst(id, { machine, limits }, options, async () => {
       await this.restore(id, folder, saved.key);

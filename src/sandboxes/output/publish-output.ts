@@ -6,7 +6,7 @@ import { SILENCE_MS } from '../../shared/secrets/masking-stream.js';
 import { type Outputs, readRange, sizeOf } from './output.js';
 
 const PUBLISH_EVERY_MS = 50;
-const PUBLISH_AT_MOST_BYTES = MiB;
+const MAX_PUBLISHED_BYTES = MiB;
 /**
  * When output grows faster than it is published, only its newest bytes are published, at this interval, to
  * limit writes to the ledger. Readers get the skipped bytes from the saved artifact.
@@ -42,7 +42,7 @@ export async function publishOutput(
       const output = outputs.output(tail.stream);
       const size = await sizeOf(output);
       if (size > tail.size) Object.assign(tail, { size, grewAt: Date.now() });
-      const offset = Math.max(tail.published, size - PUBLISH_AT_MOST_BYTES);
+      const offset = Math.max(tail.published, size - MAX_PUBLISHED_BYTES);
       if (offset > tail.published) pauseMs = PUBLISH_FLOOD_EVERY_MS;
       if (size <= offset) continue;
       const start = Math.max(0, offset - known.margin);

@@ -4,7 +4,7 @@ import { type FileChange, type FileVersion, isBinary, modes } from './change-set
 /** Git's default: a file is a rename if it shares half of its content with a deleted file. */
 const LEAST_SIMILARITY = 0.5;
 /** Beyond these limits, only files that moved unchanged are paired. */
-const MOST_COMPARISONS = 1000;
+const MAX_COMPARISONS = 1000;
 const LARGEST_COMPARED_BYTES = 256 * KiB;
 
 export interface Rename {
@@ -51,7 +51,7 @@ export async function findRenames(changes: FileChange[], read: Read): Promise<Re
     }
   }
 
-  if (deleted.size === 0 || added.size === 0 || deleted.size * added.size > MOST_COMPARISONS) return renames;
+  if (deleted.size === 0 || added.size === 0 || deleted.size * added.size > MAX_COMPARISONS) return renames;
   const [sources, targets] = [await withLines(deleted, read), await withLines(added, read)];
   const scored = sources.flatMap(([from, earlier]) =>
     targets.map(([to, later]) => {

@@ -54,7 +54,7 @@ export async function startControl(
   if (config.ledger.postgres) {
     const watch = new HostWatch(context);
     repeatInBackground(context, 'Watching the hosts', () => watch.check(), WATCH_EVERY_MS);
-    if (temporal.isOutside)
+    if (temporal.isExternal)
       repeatInBackground(
         context,
         "Retrying an away host's steps",

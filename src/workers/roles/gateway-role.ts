@@ -5,7 +5,7 @@ import type { Hono } from 'hono';
 import { gatewayUrlOf } from '../../config/gateway-url.js';
 import { installationOf } from '../../config/home.js';
 import { OpenApiDocuments } from '../../config/openapi/documents.js';
-import type { Pages } from '../../console/visit.js';
+import type { Pages } from '../../console/viewer.js';
 import { serveConnect } from '../../gateway/tunnels.js';
 import { openTunnel } from '../../operation/tunnels.js';
 import { CedarPolicy } from '../../policy/cedar-policy.js';

@@ -62,7 +62,7 @@ export async function startHost(context: RoleContext, runner: StepRunner): Promi
   if (['lost', 'gone'].includes((await ledger.hosts.find(id))?.state ?? '')) await giveUpHost(ledger, id);
   await resumeBackgroundProcesses(deps);
   await thawAfterRestart(deps);
-  if (temporal.isOutside) await retryStepsOfLastWorker(context);
+  if (temporal.isExternal) await retryStepsOfLastWorker(context);
   const workers = await createHostWorkers(temporal, deps, runner, config.host.slots);
   await Promise.all([warmed, ledger.hosts.register(report())]);
   repeatInBackground(context, 'Looking for damaged environments', watchForDamage(deps), HEARTBEAT_EVERY_MS);

@@ -9,7 +9,7 @@ const TRY_AGAIN_MS = 300_000;
  * Registers Writ's search attributes, and returns a function that says whether Temporal has them. Only admins can add
  * them on Temporal Cloud, so Writ also works without them.
  */
-export async function registerLabels(context: RoleContext): Promise<() => boolean> {
+export async function registerSearchAttributes(context: RoleContext): Promise<() => boolean> {
   const { temporal, log } = context;
   const { client, connection, namespace } = temporal;
   const areKnown = (): Promise<boolean> =>

@@ -93,7 +93,7 @@ export async function withConnection<T>(
         query: (text, ...values) =>
           call((done) => (values.length > 0 ? client.execute(text, values, done) : client.query(text, done))),
       });
-      // Say goodbye, because the server logs a warning for each client that does not.
+      // Quit cleanly, because the server logs a warning for each client that does not.
       client.end(() => {});
       return result;
     } catch (error) {

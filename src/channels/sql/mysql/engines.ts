@@ -5,7 +5,7 @@ import { unusable } from './commit-table.js';
 import type { Connection } from './connection.js';
 import { namesIn } from './scan-statements.js';
 
-/** The tables in the account's sight whose engine has no transactions, such as MyISAM, Aria or MEMORY. */
+/** The tables visible to the account whose engine has no transactions, such as MyISAM, Aria or MEMORY. */
 const TABLES_WITHOUT_TRANSACTIONS = `SELECT LOWER(table_schema) AS db, LOWER(table_name) AS name,
     table_schema = DATABASE() AS isCurrent
   FROM information_schema.tables

@@ -10,7 +10,7 @@ import { readSettings, safeConfig } from './git-config.js';
 // A subfolder goes in with a repository of its own, whose history has that subfolder alone. Copying the real
 // repository would show the sandbox every other folder too.
 
-const MOST_COMMITS = 200;
+const MAX_COMMITS = 200;
 const RAW = 'latin1';
 /** Settings that hold for a part of a repository. Remotes and branches do not: the history differs from theirs. */
 const KEPT_SETTINGS =
@@ -58,7 +58,7 @@ function historyOf(folder: string): Commit[] {
     });
   };
   const [head] = log('-1') as [Commit];
-  const commits = log(`-${MOST_COMMITS}`, '--', '.').reverse();
+  const commits = log(`-${MAX_COMMITS}`, '--', '.').reverse();
   const last = commits.pop() ?? { ...head, message: 'Start\n' };
   commits.push({ ...last, source: head.source });
   const input = commits.map(({ source }) => `${source}:./\n`).join('');

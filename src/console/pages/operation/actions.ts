@@ -5,57 +5,60 @@ import { hasCode } from '../../../shared/errors.js';
 import type { JsonObject } from '../../../shared/json.js';
 import { mayPrintMore, type Observation } from '../../../shared/observation.js';
 import type { OperationRecord } from '../../../shared/record.js';
+import { type Pages, path, type Viewer } from '../../viewer.js';
 import { actionView } from '../../views/action.js';
 import { confirmationPage } from '../../views/confirmation.js';
 import { linkToOperation, operationPath } from '../../views/operation-link.js';
 import { badge, facts, notice } from '../../views/parts.js';
 import { type Content, json, line, text } from '../../views/text.js';
-import { type Pages, path, type Visit } from '../../visit.js';
 
 /** Long enough for most actions to end before their page is shown. */
 const WAIT = '3s';
 
-const undoRequestOf = (visit: Visit, id: string): Promise<JsonObject> =>
-  visit.get(path`/v1/operations/${id}/compensation`);
+const undoRequestOf = (viewer: Viewer, id: string): Promise<JsonObject> =>
+  viewer.get(path`/v1/operations/${id}/compensation`);
 
 export function cancelButton(
-  visit: Visit,
+  viewer: Viewer,
   { operationId, observation, cancelRequestedAt, finishedAt }: OperationRecord,
 ): Content {
   if (finishedAt && !mayPrintMore(observation, true)) return undefined;
   if (cancelRequestedAt) return badge('cancel requested', 'warn');
   return (
-    visit.has('runtime') &&
-    html`<a class="button" href="${visit.href(`${operationPath(operationId)}/cancel`)}">Cancel…</a>`
+    viewer.has('runtime') &&
+    html`<a class="button" href="${viewer.href(`${operationPath(operationId)}/cancel`)}">Cancel…</a>`
   );
 }
 
 /** The button that undoes the operation, or a notice of how far its undo has got. */
 export async function undoControls(
-  visit: Visit,
+  viewer: Viewer,
   record: OperationRecord,
 ): Promise<{ button?: Content; progress?: Content }> {
   const { operationId, observation, compensations, finishedAt } = record;
   if (observation.undoneBy)
-    return { progress: notice('neutral', html`Undone by ${linkToOperation(visit, observation.undoneBy)}.`) };
+    return { progress: notice('neutral', html`Undone by ${linkToOperation(viewer, observation.undoneBy)}.`) };
   if (!finishedAt) return {};
-  const undo = await undoRequestOf(visit, operationId).catch((error) => {
+  const undo = await undoRequestOf(viewer, operationId).catch((error) => {
     if (!hasCode(error, 'not_compensable')) throw error;
   });
   const last = compensations.at(-1);
   const progress =
     last &&
-    notice('warn', html`Its undo ${linkToOperation(visit, last.operationId)} has the status ${last.status}.`);
+    notice(
+      'warn',
+      html`Its undo ${linkToOperation(viewer, last.operationId)} has the status ${last.status}.`,
+    );
   if (!undo || undo.operationId === last?.operationId) return { progress };
 
-  const button = html`<a class="button" href="${visit.href(`${operationPath(operationId)}/undo`)}">Undo…</a>`;
-  const { approvals } = await visit.get<{ approvals: ApprovalListing[] }>('/v1/approvals', {
+  const button = html`<a class="button" href="${viewer.href(`${operationPath(operationId)}/undo`)}">Undo…</a>`;
+  const { approvals } = await viewer.get<{ approvals: ApprovalListing[] }>('/v1/approvals', {
     all: true,
     operationId: String(undo.operationId),
   });
   const approval = approvals.find(({ state }) => state === 'pending' || state === 'approved');
   if (!approval) return { button, progress };
-  const url = visit.href(path`/console/approvals/${approval.approvalId}`);
+  const url = viewer.href(path`/console/approvals/${approval.approvalId}`);
   return approval.state === 'pending'
     ? {
         progress: notice(
@@ -75,7 +78,7 @@ export async function undoControls(
 export const actionRoutes = new Hono<Pages>()
   .get('/operations/:id/cancel', async (context) => {
     const id = context.req.param('id');
-    const { summary, status } = await context.var.visit.get<Observation>(path`/v1/operations/${id}`);
+    const { summary, status } = await context.var.viewer.get<Observation>(path`/v1/operations/${id}`);
     const back = operationPath(id);
     return confirmationPage(
       context,
@@ -95,16 +98,16 @@ export const actionRoutes = new Hono<Pages>()
     );
   })
   .post('/operations/:id/cancel', async (context) => {
-    const { visit } = context.var;
+    const { viewer } = context.var;
     const id = context.req.param('id');
-    // The API remembers a cancel of an id that it does not know, which is never what a page means.
-    await visit.get(path`/v1/operations/${id}`);
-    await visit.post(path`/v1/operations/${id}/cancel`, undefined, { wait: '0' });
-    return context.redirect(visit.href(operationPath(id)), 303);
+    // Check that the operation exists. The API would remember a cancel of an unknown id, and apply it later.
+    await viewer.get(path`/v1/operations/${id}`);
+    await viewer.post(path`/v1/operations/${id}/cancel`, undefined, { wait: '0' });
+    return context.redirect(viewer.href(operationPath(id)), 303);
   })
   .get('/operations/:id/undo', async (context) => {
     const id = context.req.param('id');
-    const undo = await undoRequestOf(context.var.visit, id);
+    const undo = await undoRequestOf(context.var.viewer, id);
     const hasSteps = undo.actionType === 'capability';
     const back = operationPath(id);
     return confirmationPage(
@@ -121,12 +124,15 @@ export const actionRoutes = new Hono<Pages>()
     );
   })
   .post('/operations/:id/undo', async (context) => {
-    const { visit } = context.var;
+    const { viewer } = context.var;
     const id = context.req.param('id');
-    const answer = await visit.post<Observation | ApprovalListing>(
+    const answer = await viewer.post<Observation | ApprovalListing>(
       path`/v1/operations/${id}/compensate`,
       undefined,
       { wait: WAIT },
     );
-    return context.redirect(visit.href(operationPath('approvalId' in answer ? id : answer.operationId)), 303);
+    return context.redirect(
+      viewer.href(operationPath('approvalId' in answer ? id : answer.operationId)),
+      303,
+    );
   });

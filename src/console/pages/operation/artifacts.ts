@@ -5,9 +5,9 @@ import { WritError } from '../../../shared/errors.js';
 import { MiB } from '../../../shared/limits.js';
 import type { OperationRecord } from '../../../shared/record.js';
 import { formatBytes } from '../../../shared/text.js';
+import { type Pages, path, type Viewer } from '../../viewer.js';
 import { badge, section } from '../../views/parts.js';
 import { type Content, line, plain } from '../../views/text.js';
-import { type Pages, path, type Visit } from '../../visit.js';
 import { boundedTable } from './lists.js';
 
 /** The store gives a file one of these types only for its content, never for its name. SVG can hold script. */
@@ -19,8 +19,8 @@ const SANDBOX_POLICY = "sandbox; default-src 'none'; frame-ancestors 'none'";
 
 const pathOf = (uri: string): string => path`/console/artifacts/${parseArtifactUri(uri)?.id ?? ''}`;
 
-export const downloadUrl = (visit: Visit, uri: string, name: string): string =>
-  visit.href(pathOf(uri), { name: name.split('/').at(-1)?.slice(-100) });
+export const downloadUrl = (viewer: Viewer, uri: string, name: string): string =>
+  viewer.href(pathOf(uri), { name: name.split('/').at(-1)?.slice(-100) });
 
 /** Passes an API response on as a download, which never renders in the console's origin. */
 export function attachment({ body }: Response, name: string): Response {
@@ -34,15 +34,15 @@ export function attachment({ body }: Response, name: string): Response {
   });
 }
 
-const fetchArtifact = (visit: Visit, id: string): Promise<Response> =>
-  visit.fetch('GET', path`/v1/artifacts/${visit.tenant}/${id}`);
+const fetchArtifact = (viewer: Viewer, id: string): Promise<Response> =>
+  viewer.fetch('GET', path`/v1/artifacts/${viewer.tenant}/${id}`);
 
 export const artifactRoutes = new Hono<Pages>()
-  .get('/artifacts/:id', async ({ var: { visit }, req }) =>
-    attachment(await fetchArtifact(visit, req.param('id')), req.query('name') || 'artifact'),
+  .get('/artifacts/:id', async ({ var: { viewer }, req }) =>
+    attachment(await fetchArtifact(viewer, req.param('id')), req.query('name') || 'artifact'),
   )
-  .get('/artifacts/:id/image', async ({ var: { visit }, req }) => {
-    const { body, headers } = await fetchArtifact(visit, req.param('id'));
+  .get('/artifacts/:id/image', async ({ var: { viewer }, req }) => {
+    const { body, headers } = await fetchArtifact(viewer, req.param('id'));
     const type = headers.get('Content-Type') ?? '';
     if (RASTER_TYPES.includes(type))
       return new Response(body, {
@@ -55,14 +55,14 @@ export const artifactRoutes = new Hono<Pages>()
     );
   });
 
-export function imageSection(visit: Visit, { artifacts }: OperationRecord): Content {
+export function imageSection(viewer: Viewer, { artifacts }: OperationRecord): Content {
   // Never a quarantined image, even for an admin: fetching one is an audited act, and must be a choice.
   const images = artifacts.filter(
     ({ mime, scan, bytes }) =>
       RASTER_TYPES.includes(mime) && scan !== 'quarantined' && bytes <= MAX_IMAGE_BYTES,
   );
   const figures = images.slice(0, MAX_IMAGES).map((image) => {
-    const url = visit.href(`${pathOf(image.uri)}/image`);
+    const url = viewer.href(`${pathOf(image.uri)}/image`);
     return html`<figure>
       <a href="${url}"><img src="${url}" alt="The image ${plain(image.path)}" loading="lazy"></a>
       <figcaption class="muted">${line(image.path, 60)}</figcaption>
@@ -80,7 +80,7 @@ export function imageSection(visit: Visit, { artifacts }: OperationRecord): Cont
 }
 
 export function artifactSection(
-  visit: Visit,
+  viewer: Viewer,
   { artifacts, skippedArtifacts, observation }: OperationRecord,
 ): Content {
   // The output of the action itself is under Output. That of a background process is only here.
@@ -89,8 +89,8 @@ export function artifactSection(
   );
   if (files.length + skippedArtifacts.length === 0) return undefined;
   const rowOf = ({ path: name, uri, mime, bytes, scan, findings }: Artifact): Content[] => [
-    scan !== 'quarantined' || visit.has('admin')
-      ? html`<a href="${downloadUrl(visit, uri, name)}">${line(name)}</a>`
+    scan !== 'quarantined' || viewer.has('admin')
+      ? html`<a href="${downloadUrl(viewer, uri, name)}">${line(name)}</a>`
       : line(name),
     line(mime, 40),
     formatBytes(bytes),

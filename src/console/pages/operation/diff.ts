@@ -8,11 +8,11 @@ import {
 import { hasCode } from '../../../shared/errors.js';
 import type { OperationRecord } from '../../../shared/record.js';
 import { countOf } from '../../../shared/text.js';
+import { type Pages, path, type Viewer } from '../../viewer.js';
 import { page } from '../../views/layout.js';
 import { linkToOperation, operationPath } from '../../views/operation-link.js';
 import { badge, empty, notice, section } from '../../views/parts.js';
 import { type Content, type Html, line } from '../../views/text.js';
-import { type Pages, path, type Visit } from '../../visit.js';
 import { attachment } from './artifacts.js';
 import { boundedTable } from './lists.js';
 
@@ -27,11 +27,11 @@ function kindOf(change: FileChange): Html {
 
 /** Lists the changed files. The patch has a page of its own, since it is costly to make. */
 export async function changeSection(
-  visit: Visit,
+  viewer: Viewer,
   { operationId, finishedAt, placement }: OperationRecord,
 ): Promise<Content> {
   if (!finishedAt) return undefined;
-  const changes = await visit
+  const changes = await viewer
     .get<ChangesAnswer>(path`/v1/operations/${operationId}/changes`)
     .catch((error) => {
       if (!hasCode(error, 'changes_unavailable', 'not_found')) throw error;
@@ -47,7 +47,7 @@ export async function changeSection(
       (one) => [line(one.path), kindOf(one)],
       'The patch has them all.',
     ),
-    html`<p><a href="${visit.href(`${operationPath(operationId)}/diff`)}">View the diff</a></p>`,
+    html`<p><a href="${viewer.href(`${operationPath(operationId)}/diff`)}">View the diff</a></p>`,
   );
 }
 
@@ -85,16 +85,16 @@ function patchView(lines: string[]): Html[] {
 
 export const diffRoutes = new Hono<Pages>()
   .get('/operations/:id/diff', async (context) => {
-    const { visit } = context.var;
+    const { viewer } = context.var;
     const id = context.req.param('id');
-    const patch = await visit.fetch('GET', path`/v1/operations/${id}/diff`, { binary: false });
+    const patch = await viewer.fetch('GET', path`/v1/operations/${id}/diff`, { binary: false });
     const omitted = Number(patch.headers.get('Writ-Omitted-Files'));
     const { lines, isCut } = await startOf(patch);
     return page(
       context,
       { title: `Diff of ${id}`, tab: 'Operations' },
-      html`<h1>Diff of ${linkToOperation(visit, id)}</h1>`,
-      html`<p><a href="${visit.href(`${operationPath(id)}/patch`)}">Download the patch</a></p>`,
+      html`<h1>Diff of ${linkToOperation(viewer, id)}</h1>`,
+      html`<p><a href="${viewer.href(`${operationPath(id)}/patch`)}">Download the patch</a></p>`,
       omitted > 0 &&
         notice(
           'warn',
@@ -104,7 +104,7 @@ export const diffRoutes = new Hono<Pages>()
       lines.length > 0 ? patchView(lines) : empty('Nothing to show'),
     );
   })
-  .get('/operations/:id/patch', async ({ var: { visit }, req }) => {
+  .get('/operations/:id/patch', async ({ var: { viewer }, req }) => {
     const id = req.param('id');
-    return attachment(await visit.fetch('GET', path`/v1/operations/${id}/diff`), `${id}.patch`);
+    return attachment(await viewer.fetch('GET', path`/v1/operations/${id}/diff`), `${id}.patch`);
   });

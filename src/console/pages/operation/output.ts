@@ -9,9 +9,9 @@ import {
 } from '../../../shared/observation.js';
 import type { OutputChunk, OutputPage } from '../../../shared/record.js';
 import { formatBytes } from '../../../shared/text.js';
+import { path, type Viewer } from '../../viewer.js';
 import { section } from '../../views/parts.js';
 import { type Content, type Html, line } from '../../views/text.js';
-import { path, type Visit } from '../../visit.js';
 import { downloadUrl } from './artifacts.js';
 
 const TAIL_BYTES = 16 * 1024;
@@ -38,7 +38,7 @@ const pre = (output: string): Html => html`<pre><code>${line(output, output.leng
 
 /** Shows the last lines, where a failure is usually explained, and the earlier ones on request. */
 function streamView(
-  visit: Visit,
+  viewer: Viewer,
   name: StreamName,
   { text, bytes, truncated, uri, masked }: StreamResult,
 ): Html {
@@ -48,24 +48,24 @@ function streamView(
   const remarks = [formatBytes(bytes), truncated && 'shown in part', masked && 'a secret was masked'];
   return html`<div class="row">
       <h3>${name}</h3><span class="muted">${remarks.filter(Boolean).join(', ')}</span>
-      ${uri && html`<a href="${downloadUrl(visit, uri, `${name}.txt`)}">Download ${name}</a>`}
+      ${uri && html`<a href="${downloadUrl(viewer, uri, `${name}.txt`)}">Download ${name}</a>`}
     </div>
     ${start && html`<details><summary>Show earlier lines</summary>${pre(start)}</details>`}
     ${end && pre(end)}`;
 }
 
-export async function outputSection(visit: Visit, observation: Observation): Promise<Content> {
+export async function outputSection(viewer: Viewer, observation: Observation): Promise<Content> {
   const { operationId, result } = observation;
   const isLive = mayPrintMore(observation, true);
   const { chunks } = isLive
-    ? await visit.get<OutputPage>(path`/v1/operations/${operationId}/output`, { tail: TAIL_BYTES })
+    ? await viewer.get<OutputPage>(path`/v1/operations/${operationId}/output`, { tail: TAIL_BYTES })
     : { chunks: [] };
   const streams = streamNames.flatMap((name) => {
     const published = chunks.filter(({ stream }) => stream === name);
     const saved = result?.[name];
     const isStream = isObject(saved) && typeof saved.text === 'string' && typeof saved.bytes === 'number';
     const stream = published.length > 0 ? tailOf(published) : isStream && (saved as StreamResult);
-    return stream && stream.bytes > 0 ? [streamView(visit, name, stream)] : [];
+    return stream && stream.bytes > 0 ? [streamView(viewer, name, stream)] : [];
   });
   return streams.length > 0 && section(isLive ? 'Live output' : 'Output', streams);
 }

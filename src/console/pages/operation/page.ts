@@ -3,11 +3,11 @@ import { html } from 'hono/html';
 import { describeGuestFacts } from '../../../shared/guest-facts.js';
 import type { Observation } from '../../../shared/observation.js';
 import type { OperationRecord } from '../../../shared/record.js';
+import { type Pages, path, type Viewer } from '../../viewer.js';
 import { page } from '../../views/layout.js';
 import { linkToOperation, operationPath } from '../../views/operation-link.js';
 import { badge, facts, live, notice, section, time } from '../../views/parts.js';
 import { type Content, type Html, line, text } from '../../views/text.js';
-import { type Pages, path, type Visit } from '../../visit.js';
 import { unknownSection } from '../unknown.js';
 import { actionRoutes, cancelButton, undoControls } from './actions.js';
 import { artifactRoutes, artifactSection, attachment, imageSection } from './artifacts.js';
@@ -21,7 +21,7 @@ const BASES = { observed: 'seen by Writ', reported: 'as reported', stated: 'as a
 const effectOf = ({ effect, effectBasis }: Observation): string =>
   effect === 'unknown' ? 'not known' : `${effect}, ${BASES[effectBasis]}`;
 
-function detailSection(visit: Visit, record: OperationRecord, recordUrl: string): Html {
+function detailSection(viewer: Viewer, record: OperationRecord, recordUrl: string): Html {
   const { identity, ticket, placement, request, observation, createdAt, runId, operationId } = record;
   const { workflowUrl, environmentId, host } = placement;
   const { approvalId } = ticket;
@@ -36,7 +36,7 @@ function detailSection(visit: Visit, record: OperationRecord, recordUrl: string)
       ['Reason', resolution?.reason && text(resolution.reason)],
       ['Action', typeof request.actionType === 'string' && line(request.actionType)],
       ['Route', observation.route && line(observation.route)],
-      ['Undoes', typeof request.compensates === 'string' && linkToOperation(visit, request.compensates)],
+      ['Undoes', typeof request.compensates === 'string' && linkToOperation(viewer, request.compensates)],
       ['Subject', line(identity.subject)],
       ['On behalf of', identity.onBehalfOf && line(identity.onBehalfOf)],
       ['Targets', line(ticket.targets.join(', '))],
@@ -44,7 +44,7 @@ function detailSection(visit: Visit, record: OperationRecord, recordUrl: string)
       [
         'Approval',
         approvalId &&
-          html`<a href="${visit.href(path`/console/approvals/${approvalId}`)}">${line(approvalId)}</a>`,
+          html`<a href="${viewer.href(path`/console/approvals/${approvalId}`)}">${line(approvalId)}</a>`,
       ],
       ['Environment', environmentId && line(environmentId)],
       ['Run', runId !== operationId && line(runId)],
@@ -56,14 +56,14 @@ function detailSection(visit: Visit, record: OperationRecord, recordUrl: string)
   );
 }
 
-async function heading(visit: Visit, record: OperationRecord): Promise<Content> {
+async function heading(viewer: Viewer, record: OperationRecord): Promise<Content> {
   const { operationId, observation } = record;
   const { status, summary, error, warnings = [] } = observation;
-  const undo = await undoControls(visit, record);
+  const undo = await undoControls(viewer, record);
   return [
     html`<div class="title">
       <div class="row"><h1>${line(operationId, 200)}</h1>${badge(status)}</div>
-      <div class="row">${cancelButton(visit, record)}${undo.button}</div>
+      <div class="row">${cancelButton(viewer, record)}${undo.button}</div>
     </div>`,
     text(summary),
     undo.progress,
@@ -74,39 +74,39 @@ async function heading(visit: Visit, record: OperationRecord): Promise<Content> 
 
 export const operationRoutes = new Hono<Pages>()
   .get('/operations/:id', async (context) => {
-    const { visit } = context.var;
-    const record = await visit.get<OperationRecord>(path`/v1/operations/${context.req.param('id')}/record`);
+    const { viewer } = context.var;
+    const record = await viewer.get<OperationRecord>(path`/v1/operations/${context.req.param('id')}/record`);
     const { operationId, observation, preconditions, evidence } = record;
-    const recordUrl = visit.href(`${operationPath(operationId)}/record`);
+    const recordUrl = viewer.href(`${operationPath(operationId)}/record`);
     // Output is a part of its own, so that new lines do not redraw what a person is reading elsewhere.
     const main = [
-      live('request', stepSection(visit, observation), requestSection(record, recordUrl)),
-      live('output', await outputSection(visit, observation)),
+      live('request', stepSection(viewer, observation), requestSection(record, recordUrl)),
+      live('output', await outputSection(viewer, observation)),
       live(
         'findings',
         checkSection('Preconditions', preconditions),
         checkSection('Evidence', evidence),
-        imageSection(visit, record),
-        await changeSection(visit, record),
-        artifactSection(visit, record),
+        imageSection(viewer, record),
+        await changeSection(viewer, record),
+        artifactSection(viewer, record),
         networkSection(record),
-        await receiptSection(visit, record),
+        await receiptSection(viewer, record),
       ),
     ];
     return page(
       context,
       { title: `${operationId} (${observation.status})`, tab: 'Operations' },
-      live('heading', await heading(visit, record)),
-      live('unknown', await unknownSection(visit, record)),
+      live('heading', await heading(viewer, record)),
+      live('unknown', await unknownSection(viewer, record)),
       html`<div class="columns">
         <div class="stack">${main}</div>
-        ${live('details', detailSection(visit, record, recordUrl), timelineSection(record))}
+        ${live('details', detailSection(viewer, record, recordUrl), timelineSection(record))}
       </div>`,
     );
   })
-  .get('/operations/:id/:part{record|receipt}', async ({ var: { visit }, req }) => {
+  .get('/operations/:id/:part{record|receipt}', async ({ var: { viewer }, req }) => {
     const { id, part } = req.param();
-    return attachment(await visit.fetch('GET', path`/v1/operations/${id}/${part}`), `${id}.${part}.json`);
+    return attachment(await viewer.fetch('GET', path`/v1/operations/${id}/${part}`), `${id}.${part}.json`);
   })
   .route('/', actionRoutes)
   .route('/', artifactRoutes)

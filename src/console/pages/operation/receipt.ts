@@ -2,21 +2,21 @@ import { html } from 'hono/html';
 import type { Envelope } from '../../../shared/dsse.js';
 import { hasCode } from '../../../shared/errors.js';
 import type { OperationRecord } from '../../../shared/record.js';
+import { path, type Viewer } from '../../viewer.js';
 import { operationPath } from '../../views/operation-link.js';
 import { section } from '../../views/parts.js';
 import { type Content, json, line } from '../../views/text.js';
-import { path, type Visit } from '../../visit.js';
 
 export async function receiptSection(
-  visit: Visit,
+  viewer: Viewer,
   { operationId, finishedAt }: OperationRecord,
 ): Promise<Content> {
   if (!finishedAt) return undefined;
-  const receipt = await visit.get<Envelope>(path`/v1/operations/${operationId}/receipt`).catch((error) => {
+  const receipt = await viewer.get<Envelope>(path`/v1/operations/${operationId}/receipt`).catch((error) => {
     if (!hasCode(error, 'not_found')) throw error;
   });
   if (!receipt) return undefined;
-  const url = visit.href(`${operationPath(operationId)}/receipt`);
+  const url = viewer.href(`${operationPath(operationId)}/receipt`);
   const statement: unknown = JSON.parse(Buffer.from(receipt.payload, 'base64').toString());
   return section(
     'Receipt',

@@ -4,10 +4,10 @@ import type { CheckResult, Observation, StepReport } from '../../../shared/obser
 import type { OperationRecord } from '../../../shared/record.js';
 import { formatDuration } from '../../../shared/report-markup/format.js';
 import { formatBytes } from '../../../shared/text.js';
+import type { Viewer } from '../../viewer.js';
 import { linkToOperation } from '../../views/operation-link.js';
 import { badge, section, table } from '../../views/parts.js';
 import { block, type Content, type Html, json, line, text } from '../../views/text.js';
-import type { Visit } from '../../visit.js';
 import { boundedTable } from './lists.js';
 
 const PHASES = {
@@ -77,9 +77,9 @@ export function checkSection(title: string, checks: CheckResult[]): Content {
   return checks.length > 0 && section(title, checks.map(checkView));
 }
 
-export function stepSection(visit: Visit, { steps }: Observation): Content {
+export function stepSection(viewer: Viewer, { steps }: Observation): Content {
   const runView = ({ operationId, status, summary }: NonNullable<StepReport['undo']>): Html =>
-    html`${badge(status)} ${operationId && linkToOperation(visit, operationId)}<div class="muted">${line(summary)}</div>`;
+    html`${badge(status)} ${operationId && linkToOperation(viewer, operationId)}<div class="muted">${line(summary)}</div>`;
   const rows = steps?.map((step) => [
     line(step.name, 60),
     runView(step),

@@ -23,14 +23,14 @@ interface Tar {
 function startTar(folder: string, args: string[]): Tar {
   const child = spawn('tar', [BLOCKING, ...args], { cwd: folder, env: { PATH: UTILITIES } });
   const failure = Promise.all([text(child.stderr), once(child, 'close')]).then(
-    ([said, [exitCode]]) => {
+    ([errorText, [exitCode]]) => {
       if (exitCode === 0) return undefined;
-      return /No space left|quota exceeded/.test(said)
+      return /No space left|quota exceeded/.test(errorText)
         ? new WritError(
             'host_disk_full',
             "The host's disk has no room for the memory image. Free some space.",
           )
-        : new Error(`tar failed: ${oneLine(said, 300)}`);
+        : new Error(`tar failed: ${oneLine(errorText, 300)}`);
     },
     (error: Error) => error,
   );

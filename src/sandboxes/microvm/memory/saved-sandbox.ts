@@ -17,7 +17,7 @@ import { pack, unpack } from './archive.js';
 
 const DESCRIPTION = 'sandbox.json';
 const PROCESSES = 'processes';
-/** The files of a process that say how far it has got. The others say how it ended, which a copy has not. */
+/** A process's input and output files. Its other files record its end, and a restored process has not ended. */
 const PROCESS_FILES = [...streamNames, 'input', 'input.closed', 'terminal'];
 
 export interface SavedSandbox {

@@ -8,17 +8,17 @@ import { limitsOf } from '../manifest.js';
 import { layoutOf, runtimeDiskOf } from '../runtime-disk.js';
 import type { SavedSandbox } from './saved-sandbox.js';
 
-interface Wanted extends Pick<MicrovmConfig, 'accel' | 'folder'> {
+interface RestoreTarget extends Pick<MicrovmConfig, 'accel' | 'folder'> {
   host: VmHost;
   /** The image that the request names. */
   reference: string;
   budget: Budget;
 }
 
-/** Returns a saved sandbox's image. Throws `memory_unavailable` unless the sandbox can run here, and is what is wanted. */
-export async function fittingImageOf(
+/** Returns a saved sandbox's image. Throws `memory_unavailable` unless the sandbox can run here, and matches the request. */
+export async function requireCompatibleImage(
   saved: SavedSandbox,
-  { host, accel, folder, reference, budget }: Wanted,
+  { host, accel, folder, reference, budget }: RestoreTarget,
 ): Promise<VmImage> {
   const { machine, limits } = saved;
   const { cpu } = limitsOf(host, budget, limits.outputMb.value);

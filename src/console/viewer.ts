@@ -6,7 +6,7 @@ import type { Caller } from '../stores/ledger/access/tokens.js';
 
 type Query = Record<string, string | number | boolean | undefined>;
 
-export type Pages = { Variables: { visit: Visit } };
+export type Pages = { Variables: { viewer: Viewer } };
 export type PageContext = Context<Pages>;
 
 function withQuery(path: string, query: Query): string {
@@ -23,10 +23,10 @@ export function path(parts: TemplateStringsArray, ...values: string[]): string {
 }
 
 /**
- * One request of a logged-in person. Pages read and act only through the HTTP API's routes, called in process
+ * The logged-in person, for one request. Pages read and act only through the HTTP API's routes, called in process
  * as the session's caller. So roles, tenants and the audit log are the API's own.
  */
-export class Visit {
+export class Viewer {
   readonly tenant: string;
 
   constructor(
@@ -39,7 +39,7 @@ export class Visit {
     this.tenant = new URL(request.url).searchParams.get('tenant') || caller.tenant;
   }
 
-  /** Whether the script asks, and so reads only the page's live parts. A page may then skip costly other parts. */
+  /** Whether console.js made the request, to update the page's live parts. A page may then skip its other parts. */
   get isRefresh(): boolean {
     return this.request.headers.has('Writ-Refresh');
   }
@@ -50,7 +50,7 @@ export class Visit {
     return own === role || own === 'owner' || (own === 'admin' && role !== 'owner');
   }
 
-  /** The address of a console page, in the tenant of this visit. */
+  /** The address of a console page, in the tenant that is being viewed. */
   href(page: string, query: Query = {}): string {
     return withQuery(page, {
       ...query,

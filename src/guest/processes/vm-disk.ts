@@ -6,7 +6,7 @@ import type { DiskLimit } from './disk.js';
 const FULL_BYTES = 512 * 1024;
 
 /** A VM's disk. Its size is the limit, so a program gets ENOSPC and nothing has to be stopped. */
-export class OwnDisk implements DiskLimit {
+export class VmDisk implements DiskLimit {
   usedBytes?: number;
 
   constructor(private readonly folder: string) {}
