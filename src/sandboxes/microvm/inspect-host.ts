@@ -55,8 +55,11 @@ export async function inspectHost({
     return blocker('microVMs need Linux on x86-64', 'Use another provider');
   if (!findImage(folder, image))
     return blocker(`the microVM image "${image}" has not been built`, 'writ image build');
-  const find = (program: string): string | null =>
-    which.sync(program, { nothrow: true, path: `${UTILITIES}:${process.env.PATH}` });
+  // Only QEMU and bubblewrap are run by their full paths. Scripts look for the others in the system's folders.
+  const find = (program: string): string | null => {
+    const path = [QEMU_PROGRAM, 'bwrap'].includes(program) ? `${UTILITIES}:${process.env.PATH}` : UTILITIES;
+    return which.sync(program, { nothrow: true, path });
+  };
   const missing = Object.entries(PACKAGES).filter(([program]) => !find(program));
   if (missing.length > 0)
     return blocker(
