@@ -1,13 +1,15 @@
 import { execFile } from 'node:child_process';
-import { existsSync, rmSync } from 'node:fs';
+import { existsSync, mkdirSync, rmSync } from 'node:fs';
 import { homedir } from 'node:os';
-import { delimiter, join } from 'node:path';
+import { delimiter, dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import which from 'which';
 import { isWritable } from '../config/home.js';
 import { messageOf, WritError } from '../shared/errors.js';
+import { poll } from '../shared/poll.js';
 import { oneLine } from '../shared/text.js';
+import { tryLockFile } from './lock.js';
 
 const PACKAGE_ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const DOWNLOAD_MAIN = fileURLToPath(new URL('./download-temporal-main.js', import.meta.url));
@@ -35,7 +37,13 @@ export async function ensureTemporal(progress: (message: string) => void): Promi
   if (found) return found;
   progress('Getting the Temporal server (once)');
   const prefix = isWritable(PACKAGE_ROOT) ? prefixes.shared : prefixes.own;
+  let release: (() => void) | undefined;
   try {
+    // The stacks of two homes may start for the first time together.
+    mkdirSync(dirname(prefix), { recursive: true });
+    release = await poll(() => tryLockFile(`${prefix}.lock`));
+    const installedMeanwhile = findTemporal();
+    if (installedMeanwhile) return installedMeanwhile;
     rmSync(prefix, { recursive: true, force: true });
     const micromamba = await which('micromamba', { nothrow: true });
     if (micromamba) {
@@ -65,5 +73,7 @@ export async function ensureTemporal(progress: (message: string) => void): Promi
       `Temporal could not be fetched (${oneLine(messageOf(cause), 400)}). Put the \`temporal\` CLI on PATH and try again.`,
       { cause },
     );
+  } finally {
+    release?.();
   }
 }
