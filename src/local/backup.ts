@@ -1,7 +1,8 @@
 import { cpSync, existsSync, readdirSync, rmSync } from 'node:fs';
-import { join, relative } from 'node:path';
+import { join } from 'node:path';
 import { loadConfig } from '../config/config.js';
 import { ensureHome, type Home, locateHome } from '../config/home.js';
+import { isWithin } from '../sandboxes/host-paths.js';
 import { WritError } from '../shared/errors.js';
 import { countOf, oneLine } from '../shared/text.js';
 import { now } from '../stores/ledger/database/tables.js';
@@ -27,8 +28,7 @@ export async function backUp(home: Home, folder: string): Promise<BackupManifest
     );
   if (!existsSync(home.ledger)) throw refuse(`${home.root} holds no ledger. Check WRIT_HOME.`);
   const copy = locateHome(folder);
-  if (!relative(home.root, copy.root).startsWith('..'))
-    throw refuse(`${folder} lies in the home. Give a folder outside it.`);
+  if (isWithin(copy.root, home.root)) throw refuse(`${folder} lies in the home. Give a folder outside it.`);
   if (existsSync(copy.root) && readdirSync(copy.root).length > 0)
     throw refuse(`${folder} is not empty. Give a new folder.`);
   ensureHome(copy);

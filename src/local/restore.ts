@@ -3,6 +3,7 @@ import { basename, join, relative, resolve } from 'node:path';
 import { loadConfig } from '../config/config.js';
 import { ensureHome, type Home, locateHome } from '../config/home.js';
 import { fenceRestored, type RestoreReport } from '../operation/recovery/after-restore.js';
+import { isWithin } from '../sandboxes/host-paths.js';
 import {
   type RevokedAccess,
   readRevokedAccess,
@@ -53,7 +54,7 @@ export async function restore(
       keyof Home,
       string | undefined,
     ][]) {
-      const isInside = path && !relative(copy.root, path).startsWith('..');
+      const isInside = path && isWithin(resolve(path), copy.root);
       if (path && existsSync(copy[name]))
         cpSync(copy[name], isInside ? resolve(home.root, relative(copy.root, path)) : path, {
           recursive: true,
