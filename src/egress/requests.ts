@@ -15,7 +15,7 @@ import type { Rules } from './rules.js';
 import { bridgeWebSocket } from './websocket.js';
 
 /** How many requests one connection may send ahead of their responses. */
-const PIPELINED_AT_MOST = 32;
+const MAX_PIPELINED = 32;
 
 export interface RequestDependencies extends EgressDependencies {
   rules: Rules;
@@ -74,7 +74,7 @@ export class Requests {
   #enqueue(socket: Duplex, work: () => Promise<void>): void {
     const queue = this.#queues.get(socket) ?? { length: 0, last: Promise.resolve() };
     this.#queues.set(socket, queue);
-    if (queue.length >= PIPELINED_AT_MOST) return void socket.destroy();
+    if (queue.length >= MAX_PIPELINED) return void socket.destroy();
     queue.length++;
     queue.last = queue.last
       .then(() => this.pacer.wait(socket))

@@ -4,7 +4,7 @@ const CHECK_EVERY_MS = 100;
 const STALL_MS = 500;
 /** Long enough to read the socket events that have queued up, even through a container's relay. */
 const CATCH_UP_MS = 300;
-const CATCH_UPS_AT_MOST = 5;
+const MAX_CATCH_UPS = 5;
 
 /**
  * Detects when the worker has not run for a while, as after a freeze or heavy swapping. Just after such a stall,
@@ -27,7 +27,7 @@ export class StallDetector {
   async catchUp(): Promise<void> {
     for (
       let count = 0;
-      count < CATCH_UPS_AT_MOST && this.hasStalledSince(performance.now() - CATCH_UP_MS);
+      count < MAX_CATCH_UPS && this.hasStalledSince(performance.now() - CATCH_UP_MS);
       count++
     )
       await sleep(CATCH_UP_MS);

@@ -24,7 +24,7 @@ import type { DeclaredHost, Dialer, Hop } from './dialer.js';
 const IDLE_MS = 4000;
 /** How long a body waits for `100 Continue`, which some servers never send. */
 const CONTINUE_WITHIN_MS = 1000;
-const ENCODINGS_AT_MOST = 3;
+const MAX_ENCODINGS = 3;
 /** Some S3 servers repeat an upload's `aws-chunked` on every download, although the object is plain. */
 const NOT_ENCODED = ['', 'identity', 'chunked', 'aws-chunked'];
 
@@ -166,7 +166,7 @@ export function decodersFor({ headers }: IncomingMessage): Transform[] {
     .filter((name) => !NOT_ENCODED.includes(name))
     .reverse()
     .map((name, index) => {
-      const create = index < ENCODINGS_AT_MOST ? ownValue(decoders, name) : undefined;
+      const create = index < MAX_ENCODINGS ? ownValue(decoders, name) : undefined;
       if (!create) throw new Error(`The answer is encoded as ${name}, which cannot be searched for secrets`);
       return create();
     });

@@ -65,13 +65,13 @@ export class RollingUpgrade {
   async begin(workflows: string | null): Promise<void> {
     this.#self.workflows = workflows;
     this.#isWorking = true;
-    await this.#signIn();
+    await this.#heartbeat();
   }
 
   async leave(): Promise<void> {
     this.#left.abort();
     await this.#signingIn;
-    await this.roster.signOut().catch((error) => this.log.warn(error));
+    await this.roster.leave().catch((error) => this.log.warn(error));
   }
 
   get #seesNewer(): boolean {
@@ -80,9 +80,9 @@ export class RollingUpgrade {
 
   async #awaitTurn(): Promise<void> {
     for (const began = performance.now(); ; await sleep(SIGN_IN_EVERY_MS)) {
-      await this.#signIn();
+      await this.#heartbeat();
       if (this.#seesNewer) throw outdatedError();
-      // After an outage of the database every process looks dead, so each gets time to sign in again.
+      // After an outage of the database every process looks dead, so each gets time for a heartbeat.
       const hasWaited = performance.now() - began > SILENT_AFTER_MS;
       const older = this.#others.filter(
         ({ format, isAlive }) => format < LEDGER_FORMAT && (isAlive || !hasWaited),
@@ -98,11 +98,13 @@ export class RollingUpgrade {
   async #keepSigningIn(): Promise<void> {
     const { signal } = this.#left;
     while (await sleep(SIGN_IN_EVERY_MS, true, { signal }).catch(() => false))
-      await this.#signIn().catch((error) => this.log.warn({ err: error }, 'Looking for a newer Writ failed'));
+      await this.#heartbeat().catch((error) =>
+        this.log.warn({ err: error }, 'Looking for a newer Writ failed'),
+      );
   }
 
-  async #signIn(): Promise<void> {
-    this.#others = await this.roster.signIn(this.#self);
+  async #heartbeat(): Promise<void> {
+    this.#others = await this.roster.heartbeat(this.#self);
     if (!this.#isWorking) return;
     if ((await this.roster.ledgerFormat()) > LEDGER_FORMAT) return this.#onMigrated();
     const peers = this.#others.filter(({ format, isAlive }) => isAlive && format === LEDGER_FORMAT);

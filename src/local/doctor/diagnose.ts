@@ -87,7 +87,7 @@ async function localTemporalFinding(): Promise<Finding> {
   const obstacle = await networkNamespaceObstacle();
   if (obstacle) {
     const remedy =
-      'On a shared machine, use Linux with bubblewrap, or an outside Temporal with TLS (temporal.address)';
+      'On a shared machine, use Linux with bubblewrap, or an external Temporal with TLS (temporal.address)';
     problems.push({ severity: 'warning', message: exposureWarning(obstacle), remedy });
   }
   return { name: 'temporal', details: program ? [program] : [], problems };

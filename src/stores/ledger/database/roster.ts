@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { sql } from 'kysely';
 import type { Database } from './tables.js';
 
-/** A process that has not signed in for this long is taken to be dead. */
+/** A process that has sent no heartbeat for this long is taken to be dead. */
 export const SILENT_AFTER_MS = 15_000;
 /** Not the migrations' lock, which is held for as long as a migration takes. */
 const CREATION_LOCK = '3853314791062309108';
@@ -34,8 +34,8 @@ export class Roster {
     });
   }
 
-  /** Records this process, and only then reads the others. So of two that sign in at once, one sees the other. */
-  async signIn({ format, isHost, workflows }: Member): Promise<(Member & { isAlive: boolean })[]> {
+  /** Records this process, and only then reads the others. So of two that start at once, one sees the other. */
+  async heartbeat({ format, isHost, workflows }: Member): Promise<(Member & { isAlive: boolean })[]> {
     await sql`insert into writ_roster_v1 values (${this.#id}, ${format}, ${isHost}, ${workflows}, now())
       on conflict (id) do update set workflows = excluded.workflows, "seenAt" = now()`.execute(this.db);
     const { rows } = await sql<Member & { isAlive: boolean }>`
@@ -58,7 +58,7 @@ export class Roster {
     return rows[0]?.name ?? '';
   }
 
-  async signOut(): Promise<void> {
+  async leave(): Promise<void> {
     await sql`delete from writ_roster_v1 where id = ${this.#id}`.execute(this.db);
   }
 }

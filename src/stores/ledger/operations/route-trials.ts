@@ -4,7 +4,7 @@ import type { Operation } from './operation.js';
 
 /** Only results this recent count, so that a route that kept failing is tried again later. */
 const COUNTED_FOR_MS = 900_000;
-const COUNTED_AT_MOST = 20;
+const MAX_COUNTED = 20;
 const LONGEST_MS = 86_400_000;
 
 /**
@@ -36,7 +36,7 @@ export class RouteTrials {
       .where((row) => row.and(which))
       .where('at', '>', timeIn(-COUNTED_FOR_MS))
       .orderBy('at', 'desc')
-      .limit(COUNTED_AT_MOST)
+      .limit(MAX_COUNTED)
       .execute();
     return rows.map(({ succeeded, durationMs }) => ({ succeeded: succeeded > 0, durationMs }));
   }
