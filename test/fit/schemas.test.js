@@ -94,6 +94,14 @@ test('the JSON Schemas take every example, refuse a misspelt key at any depth, a
     ];
     expect(fits(given) || fits.errors, name).toBe(true);
   }
+  const shortForms = [
+    { policy: { approvals: { webhook: 'https://hooks.test/' } } },
+    { policy: { files: 'rules.cedar' } },
+    { targets: { anthropic: { connectTo: '127.0.0.1:1' } }, agents: { claude: { package: 'other' } } },
+  ];
+  for (const given of shortForms) expect(isConfig(given) || isConfig.errors).toBe(true);
+  const incomplete = [{ targets: { shop: { risk: 'low' } } }, { agents: { own: { package: 'other' } } }];
+  expect(incomplete.map((one) => isConfig(one))).toEqual([false, false]);
   const wrong = [
     shell('true', { timeout: 1 }),
     { actionType: 'browser', actionPayload: { steps: [{ clik: 'a' }] } },
