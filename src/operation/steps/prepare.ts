@@ -159,6 +159,9 @@ async function asProvisionFailure(step: Step, error: unknown): Promise<WritError
     return new WritError('disk_full', 'Its files are larger than the disk. Raise resourceBudget.diskMb.');
   if (error instanceof WritError && !hasCode(error, 'not_found', 'sandbox_lost', 'artifact_quarantined'))
     return error;
+  // Writ's own errors already say what to do.
+  if (error instanceof WritError)
+    return new WritError('provision_failed', `The sandbox could not be set up: ${error.message}`);
   return new WritError(
     'provision_failed',
     `The sandbox could not be set up: ${messageOf(error)}. Check the environment (an archive must be a tar or tar.gz), or run \`writ doctor\`.`,
