@@ -58,7 +58,7 @@ test.each([
   ],
   [
     'a full disk',
-    'for file in /.writ/{a,b} /usr/{a,b}; do cat /dev/zero > $file; done',
+    'for file in /.writ/{a,b} /usr/{a,b}; do cat /dev/zero > $file; done; seq 100000; false',
     /^failed disk_full$/,
   ],
   ['a kernel panic', 'echo c > /proc/sysrq-trigger; sleep 600', LOST],

@@ -25,7 +25,7 @@ export class Spool {
   readonly #changes = new EventEmitter().setMaxListeners(0);
 
   constructor(
-    private readonly settings: Pick<AgentSettings, 'inputs' | 'outputBytes'>,
+    private readonly settings: Pick<AgentSettings, 'inputs' | 'outputBytes' | 'isVm'>,
     /** Called once, when some output could not be kept. */
     private readonly onLoss: (reason: AgentStopReason) => void,
   ) {}
@@ -41,8 +41,10 @@ export class Spool {
         this.bytes += written;
       }
       if (kept.length < chunk.length) this.#fail('output_limit');
-    } catch {
-      this.#fail('host_disk_full');
+    } catch (error) {
+      // A VM's disks are its own. It sees a full disk of the host as an I/O error.
+      const isOwnDiskFull = this.settings.isVm && (error as NodeJS.ErrnoException).code === 'ENOSPC';
+      this.#fail(isOwnDiskFull ? 'disk_full' : 'host_disk_full');
     }
     this.#changes.emit('change');
   }
