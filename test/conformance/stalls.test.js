@@ -29,8 +29,9 @@ onEveryProvider(
       );
       const script = cases.map(({ ref, answer, flags }) => {
         shop.of(ref).plan.push((send) => stalled.then(() => answer(send)));
-        const retrying = '-m 2 --retry 5 --retry-all-errors --retry-delay 1';
-        return `curl -sf ${retrying} ${flags} http://keyed.test/orders -d '{"ref":"${ref}"}' &`;
+        const order = `curl -sf ${flags} http://keyed.test/orders -d '{"ref":"${ref}"}'`;
+        // The retry has a long limit. One that ran out just as its answer arrived would be a second write.
+        return `${order} -m 2 || { sleep 1; ${order} -m 30 --retry 5 --retry-all-errors; } &`;
       });
       const operationId = await stack().begin(['echo begun', ...script, 'wait'].join('\n'), { environment });
       await eventually('every write', () => cases.every(({ ref }) => shop.of(ref).sends.length > 0));
