@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import http from 'node:http';
 import { join } from 'node:path';
@@ -21,7 +21,7 @@ import { openConfiguredLedger } from '../../dist/workers/open-ledger.js';
 import { onLoopback } from '../support/network/sites.js';
 import { allowing, newSecret, secretNamed, useWorld } from '../support/network/world.js';
 import { reservePort } from '../support/ports.js';
-import { eventually } from '../support/processes.js';
+import { eventually, run } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { startAuthorizationServer } from '../support/targets/authorization-server.js';
 import { httpAction } from '../support/targets/shop.js';
@@ -283,15 +283,12 @@ describe('an HTTP target', () => {
     const events = [];
     for await (const { entry } of stack().client.admin.auditLines()) events.push(entry.event);
     expect(events).toContain('login.stored');
-    for (const entry of readdirSync(stack().home, { recursive: true, withFileTypes: true })) {
-      const path = join(entry.parentPath, entry.name);
-      if (!entry.isFile() || path.includes('/sandboxes/')) continue;
-      const content = await readFile(path).catch(() => Buffer.alloc(0));
-      expect(
-        world.login.issued.filter((token) => content.includes(token)),
-        path,
-      ).toEqual([]);
-    }
+    // grep, unlike a recursive readdir, goes on when a folder is removed meanwhile.
+    const grep = ['grep', '-rlF', '-D', 'skip', '--exclude-dir=sandboxes'];
+    const filesWith = async (texts) =>
+      (await run([...grep, ...texts.flatMap((text) => ['-e', text]), stack().home])).stdout;
+    expect(await filesWith([command.operationId])).toContain('ledger.db');
+    expect(await filesWith(world.login.issued)).toBe('');
   });
 
   test("a user's login outranks the tenant's, and another tenant has neither", async () => {
@@ -396,13 +393,15 @@ describe('a refresh', () => {
     });
     expect(await post('again')).toMatchObject({ effect: 'applied' });
 
-    const run = (command) => () => stack().execute(allowing(['shop'], command));
-    expect(await requestsAfterRevoking(run('curl -s https://shop.test/me'))).toMatchObject({
+    const inSandbox = (command) => () => stack().execute(allowing(['shop'], command));
+    expect(await requestsAfterRevoking(inSandbox('curl -s https://shop.test/me'))).toMatchObject({
       result: { stdout: { text: 'ada' } },
       requests: 2,
     });
     expect(
-      await requestsAfterRevoking(run('for n in 1 2; do curl -s https://shop.test/orders -d try$n; done')),
+      await requestsAfterRevoking(
+        inSandbox('for n in 1 2; do curl -s https://shop.test/orders -d try$n; done'),
+      ),
     ).toMatchObject({
       result: { stdout: { text: 'Log inada' } },
       warnings: [expect.stringContaining('renewed the token')],
