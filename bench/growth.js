@@ -6,7 +6,7 @@ import { truncateWriteAheadLog } from '../dist/stores/sqlite-copy.js';
 import { shell } from '../test/support/stack.js';
 import { amount, byTurns, median, must, ratio, statusMb, timeOf } from './measure.js';
 
-const LEDGER_ROWS = 1_000_000;
+const LEDGER_ROWS = 100_000;
 const GROWTH_OPERATIONS = 1000;
 
 /** Copies the rows of the stopped stack's one operation in every table, under new keys and a second apart. */
@@ -57,7 +57,7 @@ export async function ledgerSize({ startStack }) {
   );
   return [
     ratio(
-      'A fresh sandbox with 1,000,000 operations in the ledger, against none',
+      'A fresh sandbox with 100,000 operations in the ledger, against none',
       median(times.full),
       median(times.empty),
       'ms',
