@@ -30,7 +30,7 @@ onEveryProvider(
       const script = cases.map(({ ref, answer, flags }) => {
         shop.of(ref).plan.push((send) => stalled.then(() => answer(send)));
         const order = `curl -sf ${flags} http://keyed.test/orders -d '{"ref":"${ref}"}'`;
-        // The retry has a long limit. One that ran out just as its answer arrived would be a second write.
+        // The retry has a long timeout. If it timed out just as its answer arrived, the next try would be a new write.
         return `${order} -m 2 || { sleep 1; ${order} -m 30 --retry 5 --retry-all-errors; } &`;
       });
       const operationId = await stack().begin(['echo begun', ...script, 'wait'].join('\n'), { environment });

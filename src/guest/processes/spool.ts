@@ -42,7 +42,7 @@ export class Spool {
       }
       if (kept.length < chunk.length) this.#fail('output_limit');
     } catch (error) {
-      // A VM's disks are its own. It sees a full disk of the host as an I/O error.
+      // In a VM, ENOSPC means that the VM's own disk is full. A full disk on the host shows as an I/O error.
       const isOwnDiskFull = this.settings.isVm && (error as NodeJS.ErrnoException).code === 'ENOSPC';
       this.#fail(isOwnDiskFull ? 'disk_full' : 'host_disk_full');
     }

@@ -5,6 +5,7 @@ import { isIn, RELEASED } from '../../stores/ledger/operations/states.js';
 import type { Dependencies } from '../dependencies.js';
 import { type SweepResult, SweepTasks } from './tasks.js';
 
+/** How long a marker, the host's record that a process was started, is kept by default. */
 const MARKERS_KEPT_MS = 3_600_000;
 
 /**

@@ -21,7 +21,7 @@ export function watchFolder(folder: string, until: AbortSignal): WhileQuiet {
   return async () => {
     if (watcher)
       return new Promise<void>((resolve) => {
-        // All waits end together, which costs less CPU than waking for each.
+        // Align the timers of all watched folders, since one wake-up for all costs less CPU than one for each.
         const timer = setTimeout(resolve, LONGEST_WAIT_MS - (Date.now() % LONGEST_WAIT_MS));
         wake = () => resolve(clearTimeout(timer));
       });

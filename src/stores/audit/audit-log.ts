@@ -33,7 +33,7 @@ export async function appendAudit(db: Database, tenant: string, fact: AuditFact)
   );
   const entry = textOfEntry({ version: 1, tenant, sequence, at: now(), previous, ...wellFormed });
   const hash = sha256(entry);
-  // Entries about no operation are few, and stay plain so that a restore can search them for revoked tokens.
+  // An entry without an operationId is not compressed, because a restore searches those for revoked tokens.
   const stored = fact.operationId ? compress(entry) : entry;
   await db
     .insertInto('auditEntries')
@@ -56,7 +56,7 @@ export async function addCheckpoint(
     .execute();
 }
 
-/** Returns text that cannot be read unchanged, so that verification can report the tampering. */
+/** Parses a stored document. Returns a damaged one unchanged, so that verification can report the tampering. */
 function parseOrKeep<T>(text: string): T {
   try {
     return JSON.parse(decompress(text));

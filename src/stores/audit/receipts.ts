@@ -2,7 +2,7 @@ import { type Envelope, payloadOf } from '../../shared/dsse.js';
 import { compress, decompress, isPlain } from '../ledger/database/compression.js';
 import type { Database } from '../ledger/database/tables.js';
 
-/** Stores the envelope without its payload on one line, and then the payload as text, since base64 compresses badly. */
+/** Stores two lines: the envelope without its payload, and the decoded payload, since base64 compresses badly. */
 export async function saveReceipt(db: Database, operationKey: string, receipt: Envelope): Promise<void> {
   const envelope = compress(`${JSON.stringify({ ...receipt, payload: undefined })}\n${payloadOf(receipt)}`);
   await db.insertInto('receipts').values({ operationKey, envelope }).execute();

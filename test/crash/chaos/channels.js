@@ -4,7 +4,7 @@ import { rmSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { background, code, handleOn, toProcess } from '../../support/environments.js';
 import { temporaryFolder } from '../../support/processes.js';
-import { shell } from '../../support/stack.js';
+import { files, shell } from '../../support/stack.js';
 import { bundled, writeFiles } from '../../support/targets/bundles.js';
 import { lookupAt } from '../../support/targets/shop.js';
 import { sshAction, startSshd } from '../../support/targets/sshd.js';
@@ -21,7 +21,6 @@ const SLOW_TIMEOUT_MS = 30_000;
 const network = { mode: 'allowlist', allow: ['bare'] };
 const inEnvironment = { environment: { id: ENVIRONMENT } };
 const { absent, ...isOrdered } = lookupAt('bare');
-const files = (actionPayload) => ({ actionType: 'files', actionPayload });
 const toolCall = (target, ref) => ({
   actionType: 'mcp',
   actionPayload: { target, tool: 'order', arguments: { ref } },

@@ -3,7 +3,7 @@
 import { deflateSync, inflateSync } from 'node:zlib';
 import { DICTIONARY } from './compression-dictionary.js';
 
-/** Small buffers, because allocating zlib's usual ones takes longer than compressing a document. */
+/** Smaller buffers than zlib's defaults, since each call allocates them and a document is a few kilobytes. */
 const OPTIONS = { dictionary: Buffer.from(DICTIONARY), windowBits: 14, memLevel: 5, chunkSize: 2048 };
 
 /** Returns base64 of the zlib format, which names its dictionary and ends with a checksum. */
