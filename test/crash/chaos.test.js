@@ -14,7 +14,8 @@ describeUnless(
   'a short run of `npm run chaos`',
   () => {
     test('finds no duplicate with Writ, and finds those of each caller without it', {
-      timeout: LIMIT_MS,
+      // The run is stopped first, so that a failure shows its output.
+      timeout: LIMIT_MS + 60_000,
     }, async () => {
       const command = [process.execPath, join(ROOT, 'test/crash/chaos/main.js'), '--operations', '200'];
       const { code, stdout, stderr } = await run(command, { timeout: LIMIT_MS });

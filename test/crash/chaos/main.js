@@ -23,6 +23,7 @@ import { plainActivity, writSdk } from './sdk-callers.js';
 import { Tally } from './tally.js';
 
 const LEAST_SHARE_RESOLVED = 0.99;
+const ANSWER_WITHIN_MS = 300_000;
 
 const text = (fallback) => ({ type: 'string', default: fallback });
 const { values } = parseArgs({
@@ -46,6 +47,14 @@ const plan = planOf(Number(values.seed), operationCount, faultEvery);
 
 const operationsOf = (prefix) =>
   plan.map((one, at) => ({ ...one, id: `${prefix}-${at}-${one.caller}-${one.kind.name}` }));
+
+/** Ends a run that is stuck, and names the operation. */
+function inTime(operation, answer) {
+  const late = sleep(ANSWER_WITHIN_MS, undefined, { ref: false }).then(() => {
+    throw new Error(`${operation.id} got no answer`);
+  });
+  return Promise.race([answer, late]);
+}
 
 /** Each of a side's callers starts an operation, waits for its first answer, and gives its last words. */
 async function run(side, { stack, ledger, tally, client }) {
@@ -75,7 +84,7 @@ async function run(side, { stack, ledger, tally, client }) {
       await sleep(blow.afterMs);
       await oneBlowAtATime(() => strikes[blow.name](operation).then(() => eventually('Temporal', isWhole)));
     }
-    await callers[caller].answer(operation);
+    await inTime(operation, callers[caller].answer(operation));
   });
   const words = await pLimit(atOnce).map(operations, (one) => callers[one.caller].lastWords(one));
   // A send that lands late must have landed before the count.
@@ -148,8 +157,12 @@ try {
   }
   const isResolved = resolved / recoverable.length >= LEAST_SHARE_RESOLVED;
   process.exitCode = failuresOf(writ.scores).length + sandboxesLeft > 0 || !isResolved ? 1 : 0;
+} catch (error) {
+  console.error(error);
+  process.exitCode = 1;
 } finally {
   for (const caller of [withWrit.mcp, without.mcp, without.sdk]) await caller?.stop();
-  await connection.close();
   await stack.stop().finally(world.stop).finally(ledger.stop);
 }
+// After a failure, other callers are still waiting.
+process.exit();

@@ -39,6 +39,11 @@ async function write({ kind, id, timeoutMs }) {
 }
 
 const connection = await NativeConnection.connect({ address });
-await (
-  await Worker.create({ connection, taskQueue: 'plain', workflowBundle: { codePath }, activities: { write } })
-).run();
+const worker = await Worker.create({
+  connection,
+  taskQueue: 'plain',
+  workflowBundle: { codePath },
+  activities: { write },
+});
+console.log(`Worker ${process.pid} is ready.`);
+await worker.run();

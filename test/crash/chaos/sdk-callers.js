@@ -1,6 +1,6 @@
 // Callers that give each write an id of its own.
 
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { WorkflowExecutionAlreadyStartedError, WorkflowFailedError } from '@temporalio/client';
@@ -45,8 +45,16 @@ export async function plainActivity({ stack, world, client }) {
     `http://${world.shop.address}`,
     world.databaseUrl,
   ];
-  const launch = () => startServer(command, join(stack.folder, 'plain.log'));
-  let worker = launch();
+  const log = join(stack.folder, 'plain.log');
+  /** Waits for the worker, which exits if a blow kills Temporal before it has connected. */
+  async function launch() {
+    const server = startServer(command, log);
+    await eventually('the plain worker', () =>
+      readFileSync(log, 'utf8').includes(`Worker ${server.pid} is ready`),
+    );
+    return server;
+  }
+  let worker = await launch();
 
   const answer = ({ id }) =>
     eventually(`the end of ${id}`, () =>
@@ -81,7 +89,7 @@ export async function plainActivity({ stack, world, client }) {
     workerPid: () => worker.pid,
     async killWorker() {
       await worker.stop('SIGKILL');
-      worker = launch();
+      worker = await launch();
     },
     stop: () => worker.stop('SIGKILL'),
   };
