@@ -2,6 +2,7 @@ import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
 import { Transform } from 'node:stream';
 import { isSuccess } from '../request/expectations/compare.js';
+import type { ClientConnection } from '../sandboxes/connections.js';
 import { limits } from '../shared/limits.js';
 import { decodeBody } from '../shared/network/media-type.js';
 import { parseBody } from '../shared/network/parse-body.js';
@@ -33,12 +34,17 @@ export class ProxiedWrite {
   #relayedBytes = 0;
   /** When the answer's status was sent to the workload. */
   #relayBeganAt?: number;
+  /** Whether the workload was still connected for the answer's status, and then for each late part of its body. */
+  readonly #wasConnected: Record<'status' | 'body', Promise<boolean> | boolean> = {
+    status: true,
+    body: true,
+  };
 
   private constructor(
     private readonly allowedRequest: AllowedRequest,
     private readonly guard: WriteGuard,
     private readonly allowed: AllowedWrite,
-    private readonly client: Socket,
+    private readonly client: ClientConnection,
     private readonly clientGone: AbortSignal,
     /** The part of the request's body that has been read. The rest is still in the request stream. */
     readonly bodyStart: Buffer,
@@ -111,20 +117,48 @@ export class ProxiedWrite {
     if (isUnclearStatus(status, keyed)) await this.#end({ lost: `the answer was ${status}` });
     await this.allowedRequest.stalls.catchUp();
     this.clientGone.throwIfAborted();
-    this.#relayBeganAt = performance.now();
   }
 
-  /** Returns a stream that keeps a copy of the answer's body, if the target's `success` check needs the body. */
-  stages(): Transform[] {
-    if (!targetOf(this.allowedRequest)?.success) return [];
-    const keep = new Transform({
+  /** Call just before the answer's status is written to the workload. */
+  beforeStatus(): void {
+    this.#relayBeganAt = performance.now();
+    this.#checkClient('status');
+  }
+
+  /** Returns the stream through which the answer's body goes to the workload. */
+  watchBody(): Transform {
+    const keeps = targetOf(this.allowedRequest)?.success;
+    const beforePart = (): void => {
+      if (!this.#mayBeLeftEarly && !this.#isJustAfterStatus) this.#checkClient('body');
+    };
+    return new Transform({
       transform: (chunk: Buffer, _, done) => {
         this.#answerBytes += chunk.length;
-        if (this.#answerBytes <= limits.resultBytes) this.#answerChunks.push(chunk);
+        if (keeps && this.#answerBytes <= limits.resultBytes) this.#answerChunks.push(chunk);
+        beforePart();
         done(null, chunk);
       },
+      flush: (done) => {
+        // A body of unknown length has one more part, which marks its end.
+        if (this.#answer?.headers['content-length'] === undefined && this.#answerBytes > 0) beforePart();
+        done();
+      },
     });
-    return [keep];
+  }
+
+  #checkClient(part: 'status' | 'body'): void {
+    this.#wasConnected[part] = this.client.isClientConnected?.(this.clientGone).catch(() => false) ?? true;
+  }
+
+  /** A client may disconnect from a stream or a download once it has read enough. */
+  get #mayBeLeftEarly(): boolean {
+    const { 'content-length': length, 'content-type': type } = this.#answer?.headers ?? {};
+    const bytes = Math.max(Number(length ?? 0), this.allowedRequest.event.receivedBytes);
+    return bytes > limits.resultBytes || STREAM_TYPE.test(String(type));
+  }
+
+  get #isJustAfterStatus(): boolean {
+    return performance.now() - Number(this.#relayBeganAt) < STATUS_ONLY_WITHIN_MS;
   }
 
   /** Call for each part of the answer's body that was written to the workload. */
@@ -134,7 +168,11 @@ export class ProxiedWrite {
 
   /** Records how the write ended. `isRelayed` means that the whole answer was written to the workload. */
   async finish(isRelayed: boolean): Promise<void> {
-    if (!this.#isLost) await this.#end(await this.#endOf(await this.#hasArrived(isRelayed)));
+    if (this.#isLost) return;
+    const { status, body } = this.#wasConnected;
+    const hasArrived =
+      (await this.#hasArrived(isRelayed)) && (await status) && (this.#mayBeLeftEarly || (await body));
+    await this.#end(await this.#endOf(hasArrived));
   }
 
   /**
@@ -142,22 +180,19 @@ export class ProxiedWrite {
    * workload may send the write again.
    */
   async #hasArrived(isRelayed: boolean): Promise<boolean> {
-    const { stalls, event } = this.allowedRequest;
+    const { stalls } = this.allowedRequest;
     const began = this.#relayBeganAt;
     if (began === undefined || !this.#answer) return false;
-    const { 'content-length': length, 'content-type': type } = this.#answer.headers;
+    const length = this.#answer.headers['content-length'];
     const hasClientGone = this.clientGone.aborted && !this.#isBrokenOff;
-    // A client may disconnect from a stream or a download once it has read enough.
-    const isLong = Math.max(Number(length ?? 0), event.receivedBytes) > limits.resultBytes;
-    if (isLong || STREAM_TYPE.test(String(type))) return isRelayed || hasClientGone;
+    if (this.#mayBeLeftEarly) return isRelayed || hasClientGone;
     if (stalls.hasStalledSince(began)) {
       // Writing to a client that disconnected during the stall looks like a success, so wait for the close to be
       // seen.
       await stalls.catchUp();
       return isRelayed && !this.client.destroyed && !this.client.readableEnded;
     }
-    const wantedOnlyStatus = performance.now() - began < STATUS_ONLY_WITHIN_MS;
-    return isRelayed || (hasClientGone && (wantedOnlyStatus || this.#relayedBytes >= Number(length)));
+    return isRelayed || (hasClientGone && (this.#isJustAfterStatus || this.#relayedBytes >= Number(length)));
   }
 
   /**

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import type { Duplex } from 'node:stream';
 import { TLSSocket } from 'node:tls';
 import type { TlsClientHelloMessage } from 'read-tls-client-hello';
+import type { ClientConnection } from '../sandboxes/connections.js';
 import { limits } from '../shared/limits.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { hostOf, urlOf } from '../shared/network/rule.js';
@@ -178,12 +179,13 @@ export class EgressProxy {
     socket.destroy();
   }
 
-  async #interceptTls(socket: Duplex, secure: URL): Promise<void> {
+  async #interceptTls(socket: ClientConnection, secure: URL): Promise<void> {
     const { session } = this.deps;
     await this.#pacer.wait(socket);
     if (socket.destroyed) return;
     const secureContext = await this.deps.certificateAuthority.contextFor(hostOf(secure));
     const inside = new TLSSocket(socket, { isServer: true, secureContext, ALPNProtocols: ['http/1.1'] });
+    Object.assign(inside, { isClientConnected: socket.isClientConnected });
     session.track(inside, 'workload');
     const failure = await once(inside, 'secure').then(
       () => undefined,

@@ -16,6 +16,7 @@ import {
 } from './protocol/messages.js';
 import type { Session } from './protocol/session.js';
 import type { AgentStream } from './protocol/stream.js';
+import { libc } from './system/libc.js';
 import { asOwnerOf } from './system/privileges.js';
 import { reseed, setClock } from './system/vm.js';
 
@@ -31,6 +32,7 @@ const NETWORK_TYPES: NetworkRequest['type'][] = [
   'join',
   'setEndpoints',
   'holds',
+  'isConnected',
   'connect',
 ];
 
@@ -38,11 +40,14 @@ const NETWORK_TYPES: NetworkRequest['type'][] = [
 export function requestServer(settings: AgentSettings): (stream: AgentStream, session: Session) => void {
   const trees = new Trees(settings.isVm ? cgroupMarks : rlimitMarks);
   const table = new ProcessTable(settings, trees);
-  const network = new Network({
-    pidsOf: (namePrefix) => table.pidsOf(namePrefix),
-    // In a VM a workload may have any user id, and the agent's root can look into them all.
-    asWorkload: (pid, read) => (settings.isVm ? read() : asOwnerOf(settings.uid, pid, read)),
-  });
+  const network = new Network(
+    {
+      pidsOf: (namePrefix) => table.pidsOf(namePrefix),
+      // In a VM a workload may have any user id, and the agent's root can look into them all.
+      asWorkload: (pid, read) => (settings.isVm ? read() : asOwnerOf(settings.uid, pid, read)),
+    },
+    libc.poll,
+  );
   network.serveQueries();
   linkTrustStores(RUNTIME_FOLDER);
   const hello: Hello = {

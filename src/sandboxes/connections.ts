@@ -1,8 +1,16 @@
 import type { Duplex } from 'node:stream';
 import type { TrafficHandler } from '../guest/network/handler.js';
 
-/** Receives a connection that a process of a sandbox has opened. */
-export type Accept = (connection: Duplex) => void;
+/** A connection that a process of a sandbox has opened. */
+export interface ClientConnection extends Duplex {
+  /**
+   * Whether the process still has its end open when the bytes that are written next reach it. A write alone cannot
+   * tell: it succeeds while the process's close is on its way.
+   */
+  isClientConnected?(signal: AbortSignal): Promise<boolean>;
+}
+
+export type Accept = (connection: ClientConnection) => void;
 
 export interface Listener {
   close(): Promise<void>;

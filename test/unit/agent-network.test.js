@@ -161,9 +161,12 @@ test("an agent's malformed events, and those for another sandbox's listener, rea
   const { dropped } = await join(networks, port, '', { acceptAsProxy, answerQuery });
   await networks.dial('rival', await reservePort()).catch(() => {});
   const lies = [
-    ['rival', { type: 'connection', listener: 1 }],
-    ['box', { type: 'connection', listener: 2 }],
-    ['box', { type: 'connection', listener: 1, destination: { address: 'shop.test', port: 1 } }],
+    ['rival', { type: 'connection', listener: 1, connection: 1 }],
+    ['box', { type: 'connection', listener: 2, connection: 1 }],
+    [
+      'box',
+      { type: 'connection', listener: 1, connection: 1, destination: { address: 'shop.test', port: 1 } },
+    ],
     ['box', { type: 'query', listener: 1, message: 'x'.repeat(100_000) }],
     ['box', { type: 'unheard of' }],
   ];

@@ -87,7 +87,11 @@ const values = fc.oneof(
   fc.constant({ kind: 'not_started', reason: 'no\n'.repeat(50_000) }),
   fc.record({ exitCode: number, output: fc.record({ stdout: number, stderr: number }) }),
   fc.record({ version: fc.nat(2), bootId: fc.constantFrom('other', '../../marker', '') }),
-  fc.record({ type: fc.constantFrom('connection', 'query', 'holds'), listener: fc.nat(2) }),
+  fc.record({
+    type: fc.constantFrom('connection', 'query', 'holds'),
+    listener: fc.nat(2),
+    connection: fc.nat(2),
+  }),
 );
 const rawBytes = fc.oneof(
   fc.uint8Array({ minLength: 1 }),

@@ -40,13 +40,15 @@ export type NetworkRequest =
   | { type: 'connect'; path: string }
   /** The reply comes once the loopback port has accepted. The stream is that connection. */
   | { type: 'dial'; port: number }
+  /** The reply is whether the client of a `connection` event is still connected, at this point of the session's bytes. */
+  | { type: 'isConnected'; connection: number }
   /** The reply is whether one of the processes has the socket with this inode open. */
   | { type: 'holds'; namePrefix: string; inode: number };
 
 /** What the agent opens a stream for. The worker replies to each. */
 export type NetworkEvent = { listener: number } & (
   | /** The stream is a client's connection. Without a destination, the client connected to the listener's own port. */
-  { type: 'connection'; destination?: Endpoint }
+  { type: 'connection'; connection: number; destination?: Endpoint }
   /** The message and the reply are DNS messages in base64. A null reply means that there is no response. */
   | { type: 'query'; message: string }
   /** Bytes for this destination went nowhere, and their sender had already closed its socket. */

@@ -9,6 +9,7 @@ import { DNS_PORT, type Endpoint, isLoopback, isSameEndpoint, LOCALHOST, NAME_SE
 import type { TrafficHandler } from './handler.js';
 import { type JoinRequest, type ListenRequest, MAX_QUERY_BYTES, type NetworkRequest } from './messages.js';
 import { OpenSockets } from './open-sockets.js';
+import { isPeerConnected, type Poll } from './peer.js';
 import { Senders, type SocketHolders } from './senders.js';
 import { connectSession } from './socket-session.js';
 import { connectTo, listenOn, splice } from './sockets.js';
@@ -45,7 +46,10 @@ export class Network {
   /** Bytes that no worker took, to report when their action joins again. */
   #losses: { namePrefix?: string; destination: Endpoint }[] = [];
 
-  constructor(private readonly workloads: Workloads) {
+  constructor(
+    private readonly workloads: Workloads,
+    private readonly poll: Poll,
+  ) {
     const senders = new Senders(
       // The read blocks, so wait a turn for more connections to share it.
       (name) => nextTurn().then(() => readFileSync(`/proc/net/${name}`, 'latin1')),
@@ -71,7 +75,11 @@ export class Network {
       stream.answer();
       return splice(socket, stream);
     }
-    if (request.type === 'listen') await this.#listen(request, stream, session);
+    if (request.type === 'isConnected') {
+      // Nothing may be awaited before this check, or the bytes that follow the request would be delivered first.
+      const socket = WorkerLink.connections.get(request.connection);
+      stream.answer(socket !== undefined && isPeerConnected(socket, this.poll));
+    } else if (request.type === 'listen') await this.#listen(request, stream, session);
     else if (request.type === 'join') await this.#join(request, stream, session);
     else if (request.type === 'connect') stream.answer(await this.#connect(request.path));
     else if (request.type === 'holds')

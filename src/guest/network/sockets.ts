@@ -3,6 +3,7 @@ import { writeSync } from 'node:fs';
 import { connect, createServer, type Server, type Socket } from 'node:net';
 import type { AgentStream } from '../protocol/stream.js';
 import { type Endpoint, LOCALHOST } from './endpoint.js';
+import { descriptorOf } from './peer.js';
 
 const BATCH_BYTES = 256 * 1024;
 const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true };
@@ -49,7 +50,7 @@ export function splice(socket: Socket, stream: AgentStream): void {
 function writeAtOnce(socket: Socket, bytes: Buffer): number {
   if (!socket.writable || socket.writableLength > 0) return 0;
   try {
-    return writeSync((socket as unknown as { _handle: { fd: number } })._handle.fd, bytes);
+    return writeSync(descriptorOf(socket), bytes);
   } catch {
     // The socket is full, or has failed. The write that follows waits, or reports the failure.
     return 0;

@@ -10,6 +10,9 @@ const REPLY_WITHIN_MS = 10_000;
 
 /** Passes one listener's connections and DNS queries to the worker that asked for the listener. */
 export class WorkerLink {
+  /** The open connections of all links, by their numbers. */
+  static readonly connections = new Map<number, Socket>();
+  static #lastConnection = 0;
   /** Resolves when the worker ends the listener's stream, or is gone. */
   readonly released: Promise<unknown>;
 
@@ -24,7 +27,10 @@ export class WorkerLink {
 
   /** Hands a connection to the worker, and resolves with whether the worker took it. */
   pass(socket: Socket, destination?: Endpoint): Promise<boolean> {
-    const stream = this.#open({ type: 'connection', listener: this.listener, destination });
+    const connection = ++WorkerLink.#lastConnection;
+    const stream = this.#open({ type: 'connection', listener: this.listener, connection, destination });
+    WorkerLink.connections.set(connection, socket);
+    stream.once('close', () => WorkerLink.connections.delete(connection));
     splice(socket, stream);
     return stream.reply.then(
       () => true,

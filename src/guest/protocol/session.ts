@@ -127,6 +127,7 @@ export class Session {
       request,
       (type, payload, done) => this.#send(type, id, payload, done),
       this.options.transport,
+      (other, signal) => this.call(other, signal),
     );
     this.#streams.set(id, stream);
     return stream.once('close', () => this.#streams.delete(id));

@@ -78,6 +78,8 @@ export class AgentStream extends Duplex {
     private readonly send: Send,
     /** The byte stream of the stream's session. */
     readonly transport: Writable,
+    /** Sends another request in the stream's session, ahead of any bytes that are written afterwards. */
+    readonly call: (request: object, signal?: AbortSignal) => Promise<unknown>,
   ) {
     super({ highWaterMark: FIRST_WINDOW_BYTES });
     this.reply = new Promise((resolve, reject) => {

@@ -37,6 +37,7 @@ export const libc = {
   close: bind('close', ['int']),
   ioctl: bind('ioctl', ['int', 'ulong', POINTER]),
   pipe2: bind('pipe2', [POINTER, 'int']),
+  poll: bind('poll', [POINTER, 'ulong', 'int'], 'nothing'),
   prctl: bind('prctl', ['int', 'ulong', 'ulong', 'ulong', 'ulong']),
   prlimit: bind('prlimit', ['int', 'int', POINTER, POINTER]),
   getAffinity: bind('sched_getaffinity', ['int', 'size_t', POINTER]),

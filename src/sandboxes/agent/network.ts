@@ -5,7 +5,7 @@ import { MAX_QUERY_BYTES, type NetworkEvent, type NetworkRequest } from '../../g
 import type { Session } from '../../guest/protocol/session.js';
 import type { AgentStream } from '../../guest/protocol/stream.js';
 import { hasErrno } from '../../shared/errors.js';
-import type { Accept, Listener, NetworkHandler, NetworkListener } from '../connections.js';
+import type { Accept, ClientConnection, Listener, NetworkHandler, NetworkListener } from '../connections.js';
 import { connectionRefused } from '../errors.js';
 import { openSocketSession } from './network-socket.js';
 import { StandingRequest } from './standing-request.js';
@@ -16,7 +16,12 @@ const MAX_ENDPOINTS = 2000;
 const listener = z.int();
 const destination = z.object({ address: z.ipv4(), port: z.int().min(1).max(65_535) });
 const eventSchema: z.ZodType<NetworkEvent> = z.discriminatedUnion('type', [
-  z.object({ type: z.literal('connection'), listener, destination: destination.optional() }),
+  z.object({
+    type: z.literal('connection'),
+    listener,
+    connection: z.int(),
+    destination: destination.optional(),
+  }),
   z.object({ type: z.literal('query'), listener, message: z.string().max(2 * MAX_QUERY_BYTES) }),
   z.object({ type: z.literal('dropped'), listener, destination }),
   z.object({ type: z.literal('holds'), listener, inode: z.int() }),
@@ -82,8 +87,9 @@ export class AgentNetworks {
     if (!event || recipient?.sandboxId !== id) stream.destroy();
     else if (event.type === 'connection') {
       stream.answer();
-      if (event.destination) (recipient.handler?.acceptDirect ?? destroy)(stream, event.destination);
-      else recipient.accept(stream);
+      const connection = withClientCheck(stream, event.connection);
+      if (event.destination) (recipient.handler?.acceptDirect ?? destroy)(connection, event.destination);
+      else recipient.accept(connection);
     } else if (recipient.handler) {
       const reply = (value: unknown): void => {
         stream.answer(value);
@@ -144,6 +150,14 @@ export class AgentNetworks {
   async #call(id: string, request: NetworkRequest): Promise<unknown> {
     return (await this.#sessionOf(id)).call(request);
   }
+}
+
+function withClientCheck(stream: AgentStream, connection: number): ClientConnection {
+  const isClientConnected = (signal: AbortSignal): Promise<boolean> =>
+    stream
+      .call({ type: 'isConnected', connection } satisfies NetworkRequest, signal)
+      .then((reply) => reply === true);
+  return Object.assign(stream, { isClientConnected });
 }
 
 const destroy = (stream: Duplex): void => void stream.destroy();

@@ -1,12 +1,15 @@
 import { spawn } from 'node:child_process';
 import type { Socket as UdpSocket } from 'node:dgram';
 import { once } from 'node:events';
+import { createRequire } from 'node:module';
 import type { Server, Socket } from 'node:net';
 import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
+import type Koffi from 'koffi';
+import { isPeerConnected, type Poll } from '../../guest/network/peer.js';
 import { joinArgv } from '../argv.js';
-import type { Accept, Listener } from '../connections.js';
+import type { Accept, ClientConnection, Listener } from '../connections.js';
 import { connectionRefused } from '../errors.js';
 import { UTILITIES } from '../host-paths.js';
 import { inNetworkOf } from './holder.js';
@@ -17,8 +20,21 @@ const SOCKET_MAIN = fileURLToPath(new URL('./socket-main.cjs', import.meta.url))
 /** Such as `tcp:127.0.0.1:8000`. */
 export type SocketAddress = `${'tcp' | 'udp'}:${string}:${number}`;
 
-export const asDuplex = (socket: Socket): Socket =>
-  Object.assign(socket.setNoDelay(), { allowHalfOpen: true });
+const asDuplex = (socket: Socket): Socket => Object.assign(socket.setNoDelay(), { allowHalfOpen: true });
+
+let poll: Poll | undefined;
+
+/** Prepares a connection that the worker has accepted in a sandbox's network. */
+export function asClientConnection(socket: Socket): Socket & ClientConnection {
+  async function isClientConnected(): Promise<boolean> {
+    // Loaded at first use, since koffi takes 6 MB.
+    poll ??= (createRequire(import.meta.url)('koffi') as typeof Koffi)
+      .load(null)
+      .func('int poll(void *, ulong, int)');
+    return isPeerConnected(socket, poll);
+  }
+  return Object.assign(asDuplex(socket), { isClientConnected });
+}
 
 /**
  * Has a helper process open sockets in another network namespace. A socket stays in the namespace where it was
@@ -78,7 +94,7 @@ export async function listenInSandbox(
 ): Promise<Listener> {
   let listener: Listener | undefined;
   await bindInSandbox(host, holderPid, [`tcp:127.0.0.1:${port}`], (_, server) => {
-    server.on('connection', (socket) => accept(asDuplex(socket)));
+    server.on('connection', (socket) => accept(asClientConnection(socket)));
     listener = { close: async () => void server.close() };
   });
   if (!listener) throw portInUse(port);

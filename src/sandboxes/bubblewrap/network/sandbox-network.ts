@@ -16,7 +16,7 @@ import { KeyedMutex } from '../../../shared/keyed-mutex.js';
 import type { NetworkHandler, NetworkListener, ProcessSelector } from '../../connections.js';
 import { inNetworkOf } from '../holder.js';
 import type { Host } from '../host.js';
-import { asDuplex, bindInSandbox, portInUse, type SocketAddress } from '../sockets.js';
+import { asClientConnection, bindInSandbox, portInUse, type SocketAddress } from '../sockets.js';
 import {
   CATCH_ALL_ADDRESS,
   type Redirector,
@@ -182,7 +182,7 @@ class SandboxNetwork {
   }
 
   #onConnection(connection: Socket): void {
-    const socket = asDuplex(connection).on('error', () => {});
+    const socket = asClientConnection(connection).on('error', () => {});
     const arrival = { address: String(socket.localAddress), port: Number(socket.localPort) };
     const original = this.#redirected?.get(arrival.address);
     if (arrival.port !== this.proxyPort) this.#dispatcher.toEndpoint(socket, arrival);
