@@ -7,6 +7,7 @@ import {
   type RequestId,
   type Transport,
 } from '@modelcontextprotocol/client';
+import { LRUCache } from 'lru-cache';
 import type { SessionProcess } from '../../environments/session-processes.js';
 import { contentOf } from '../../sandboxes/content.js';
 import { isObject } from '../../shared/json.js';
@@ -27,13 +28,12 @@ const INITIALIZED_ID = 'greeted';
 const UNREADABLE_ANSWER = 0;
 /** How long one delivery may take, so that the caller can check for a cancel while a server floods its output. */
 const DELIVERY_MS = 1000;
-const MAX_REMEMBERED = 1000;
 
 /**
  * How far this worker has read each server's output, by sandbox and process. It only saves time: a new worker
  * reads from the start, and its replies to requests that were already answered are not written again.
  */
-const readOffsets = new Map<string, number>();
+const readOffsets = new LRUCache<string, number>({ max: 1000 });
 
 /**
  * Connects the SDK's client to a server's stored input and output, which outlive the worker. Each call has a new
@@ -147,7 +147,7 @@ export class StoredTransport implements Transport {
       if (message.result && Object.values(HANDSHAKE_IDS).includes(String(message.id)))
         this.#skipWhatWasRead();
     }
-    if (isDone()) this.#rememberWhatWasRead();
+    if (isDone()) readOffsets.set(this.#serverKey, this.#lines.offset);
   }
 
   /** A line that is too long to read is taken for the answer to the request that is waiting, if it came after it. */
@@ -177,13 +177,6 @@ export class StoredTransport implements Transport {
 
   #skipWhatWasRead(): void {
     this.#lines.skipTo(Math.min(readOffsets.get(this.#serverKey) ?? 0, this.call.from.stdout));
-  }
-
-  #rememberWhatWasRead(): void {
-    readOffsets.delete(this.#serverKey);
-    readOffsets.set(this.#serverKey, this.#lines.offset);
-    const [oldest] = readOffsets.keys();
-    if (oldest && readOffsets.size > MAX_REMEMBERED) readOffsets.delete(oldest);
   }
 }
 

@@ -1,5 +1,6 @@
 import { Ajv, type ValidateFunction } from 'ajv';
 import { Ajv2020 } from 'ajv/dist/2020.js';
+import { LRUCache } from 'lru-cache';
 import {
   findString,
   isLargerThan,
@@ -13,10 +14,8 @@ import type { ToolDefinition } from '../../shared/tools.js';
 import { refusal } from '../../shared/validate.js';
 import { flawOf } from '../capabilities.js';
 
-const MAX_VALIDATORS = 500;
-
-/** Compiled schemas by pin, oldest first. Null for a schema that does not compile. */
-const validators = new Map<string, ValidateFunction | null>();
+/** Compiled schemas by pin. False for a schema that does not compile. */
+const validators = new LRUCache<string, ValidateFunction | false>({ max: 500 });
 
 /** A target's schema is not the operator's, so unknown keywords and formats are ignored, as the standard says. */
 const LENIENT = {
@@ -28,21 +27,19 @@ const LENIENT = {
   multipleOfPrecision: 9,
 } as const;
 
-function compile({ $schema, $async, ...schema }: JsonObject): ValidateFunction | null {
+function compile({ $schema, $async, ...schema }: JsonObject): ValidateFunction | false {
   const ajv = String($schema).includes('draft-0') ? new Ajv(LENIENT) : new Ajv2020(LENIENT);
   try {
     return ajv.compile(schema);
   } catch {
     // The target checks its own arguments, so a flaw in its schema need not make the tool unusable.
-    return null;
+    return false;
   }
 }
 
 function assertArgumentsFit(given: JsonObject, schema: JsonObject, pin: string): void {
   if (!validators.has(pin)) validators.set(pin, compile(schema));
   const fits = validators.get(pin);
-  const [oldest] = validators.keys();
-  if (oldest && validators.size > MAX_VALIDATORS) validators.delete(oldest);
   if (fits && !fits(given)) throw refusal((fits.errors ?? []).map(flawOf), 'invalid_request', 'The request');
 }
 
