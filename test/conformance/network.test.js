@@ -5,9 +5,10 @@ import { useEnvironments } from '../support/environments.js';
 import { startGitServer } from '../support/network/git-server.js';
 import { digest, startPythonIndex, startVerdaccio } from '../support/network/registries.js';
 import { allowing, newSecret, secretNamed, useWorld } from '../support/network/world.js';
-import { eventually, run } from '../support/processes.js';
+import { eventually } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { shell, succeeds, workspace } from '../support/stack.js';
+import { filesWith } from '../support/stored-text.js';
 import { textOfHistory, useTemporal } from '../support/temporal.js';
 
 const password = newSecret();
@@ -211,10 +212,8 @@ onEveryProvider((stack, setup) => {
     for (const text of [visible, JSON.stringify(record), textOfHistory(history)]) {
       expect(passwordForms.filter((form) => text.includes(form))).toEqual([]);
     }
-    const filesWith = async (texts) =>
-      (await run(['grep', '-rlF', ...texts.flatMap((text) => ['-e', text]), stack().home])).stdout;
-    expect(await filesWith([observation.operationId])).toContain('ledger.db');
-    expect(await filesWith(passwordForms)).toBe('');
+    expect(await filesWith(stack().home, observation.operationId)).toMatch(/ledger.db\S* \(compressed/);
+    expect(await filesWith(stack().home, passwordForms)).toBe('');
   });
 
   test('a ticket for reading cannot push, and one for writing can', async () => {

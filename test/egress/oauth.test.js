@@ -21,8 +21,9 @@ import { openConfiguredLedger } from '../../dist/workers/open-ledger.js';
 import { onLoopback } from '../support/network/sites.js';
 import { allowing, newSecret, secretNamed, useWorld } from '../support/network/world.js';
 import { reservePort } from '../support/ports.js';
-import { eventually, run } from '../support/processes.js';
+import { eventually } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
+import { filesWith } from '../support/stored-text.js';
 import { startAuthorizationServer } from '../support/targets/authorization-server.js';
 import { httpAction } from '../support/targets/shop.js';
 import { mcpAction } from '../support/targets/tracker.js';
@@ -283,12 +284,9 @@ describe('an HTTP target', () => {
     const events = [];
     for await (const { entry } of stack().client.admin.auditLines()) events.push(entry.event);
     expect(events).toContain('login.stored');
-    // grep, unlike a recursive readdir, goes on when a folder is removed meanwhile.
-    const grep = ['grep', '-rlF', '-D', 'skip', '--exclude-dir=sandboxes'];
-    const filesWith = async (texts) =>
-      (await run([...grep, ...texts.flatMap((text) => ['-e', text]), stack().home])).stdout;
-    expect(await filesWith([command.operationId])).toContain('ledger.db');
-    expect(await filesWith(world.login.issued)).toBe('');
+    const holding = (texts) => filesWith(stack().home, texts, '--exclude-dir=sandboxes');
+    expect(await holding(command.operationId)).toContain('ledger.db');
+    expect(await holding(world.login.issued)).toBe('');
   });
 
   test("a user's login outranks the tenant's, and another tenant has neither", async () => {

@@ -5,9 +5,10 @@ import { PNG } from 'pngjs';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { background, code, isOpen, useEnvironments } from '../support/environments.js';
 import { makeCertificates, startSite } from '../support/network/sites.js';
-import { descendsFrom, eventually, processesWith, run, temporaryFolder } from '../support/processes.js';
+import { descendsFrom, eventually, processesWith, temporaryFolder } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { files, shell } from '../support/stack.js';
+import { filesWith } from '../support/stored-text.js';
 import { newId, useServer } from '../support/targets/index.js';
 import {
   browse,
@@ -97,10 +98,7 @@ describe('a profile', () => {
     const [session] = [...shop.sessions.keys()];
     const saved = await stack().bytesOf((await env.change('pause')).result.snapshot);
     await eventually('its sandboxes to go', () => stack().sandboxes().length === 0);
-    expect([
-      saved.includes(session),
-      (await run(['grep', '-rlF', '-D', 'skip', session, stack().home])).stdout,
-    ]).toEqual([false, '']);
+    expect([saved.includes(session), await filesWith(stack().home, session)]).toEqual([false, '']);
     await env.change('resume');
     expect((await env.execute(browse([{ goto: SHOP }]))).result.text).toContain('Hello, buyer');
   });
@@ -524,7 +522,7 @@ describe('a password', () => {
       `${'*'.repeat(PASSWORD.length)}\n${'*'.repeat(PASSWORD.length)}`,
     ]);
     expect(JSON.stringify(record) + (await artifact(observation, 'trace.jsonl'))).not.toContain(PASSWORD);
-    expect((await run(['grep', '-rlF', '-D', 'skip', PASSWORD, stack().home])).stdout).toBe('');
+    expect(await filesWith(stack().home, PASSWORD)).toBe('');
     const { data, width } = PNG.sync.read(await artifact(observation, 'shown.png'));
     const colourAt = (x, y) => data.subarray(4 * (y * width + x), 4 * (y * width + x) + 3).toString('hex');
     expect([colourAt(40, 18), colourAt(40, 54), colourAt(600, 600)]).toEqual(['ff00ff', 'ff00ff', 'ffffff']);

@@ -4,9 +4,10 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { startHolds } from '../crash/support/holds.js';
 import { handleOn } from '../support/environments.js';
-import { eventually, mustRun, processesWith, run, uniqueSeconds } from '../support/processes.js';
+import { eventually, mustRun, processesWith, uniqueSeconds } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { change, Stack, shell } from '../support/stack.js';
+import { filesWith } from '../support/stored-text.js';
 import { newId, useServer } from '../support/targets/index.js';
 import { order, startShop } from '../support/targets/shop.js';
 import { useTemporal } from '../support/temporal.js';
@@ -25,7 +26,6 @@ describe("a tenant's data", () => {
       .split('\n')
       .map((line) => JSON.parse(line));
   // Without -a, grep skips the holes of a sparse disk image, and takes a NUL as the end of a line.
-  const filesWith = async (text, folder) => (await run(['grep', '-rlE', '-D', 'skip', text, folder])).stdout;
   let acme;
   let other;
   beforeAll(async () => {
@@ -51,7 +51,7 @@ describe("a tenant's data", () => {
     expect(await mustRun(['tar', '-tf', snapshot])).toContain('workspace/note');
     for (const part of ['approvals', 'environments', 'templates', 'volumes', 'secrets', 'profiles'])
       expect(linesOf(part), part).toHaveLength(1);
-    for (const text of ['medlar', 'value-of-quince']) expect(await filesWith(text, at('out'))).toBe('');
+    for (const text of ['medlar', 'value-of-quince']) expect(await filesWith(at('out'), text)).toBe('');
 
     const offline = (args) =>
       stack().json([...args, '--key', 'out/audit-key.pem'], { env: { WRIT_HOME: at('nowhere') } });
@@ -92,7 +92,7 @@ describe("a tenant's data", () => {
     await underOneId(acme.client, direct);
     const foreign = await underOneId(other.client, shell('true', { operationId: 'by-temporal' }));
     await eventually('the command', () => processesWith(seconds).length);
-    expect(await filesWith('quince', stack().home)).toMatch(/ledger.db.*temporal.db|temporal.db.*ledger.db/s);
+    expect(await filesWith(stack().home, 'quince')).toMatch(/ledger.db.*temporal.db|temporal.db.*ledger.db/s);
 
     const { code, stdout } = await stack().cli(['purge', '--tenant', 'acme', '--yes']);
     writeFileSync(at('list.json'), stdout);
@@ -112,8 +112,8 @@ describe("a tenant's data", () => {
     expect([processesWith(seconds), stack().sandboxes()]).toEqual([[], []]);
     await expect(acme.client.list()).rejects.toMatchObject({ code: 'unauthenticated' });
     // Workflow ids, and so operationIds, stay in Temporal's task tables until it trims them.
-    expect((await filesWith('quince', stack().home)).replace(/.*temporal\.db.*\n/g, '')).toBe('');
-    expect(await filesWith('quince([^-]|$)', stack().home)).toBe('');
+    expect((await filesWith(stack().home, 'quince')).replace(/.*temporal\.db.*\n/g, '')).toBe('');
+    expect(await filesWith(stack().home, /quince([^-]|$)/)).toBe('');
 
     expect(await stack().json(['audit', 'verify', '--tenant', 'acme'])).toMatchObject({
       code: 0,
