@@ -1,16 +1,25 @@
+import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { rmSync } from 'node:fs';
 import { Readable } from 'node:stream';
+import { fileURLToPath } from 'node:url';
 import { dockerSettings } from '../test/support/docker-engine.js';
 import { makeCertificates, startSite } from '../test/support/network/sites.js';
 import { mustRun, temporaryFolder } from '../test/support/processes.js';
 import { Stack, shell } from '../test/support/stack.js';
-import { amount, memoryRiseMb, percentile, ratio } from './measure.js';
+import { amount, byTurns, median, memoryRiseMb, percentile, ratio } from './measure.js';
 
 const CHUNK = randomBytes(1e6);
 const CHUNKS = 1000;
 const ROUNDS = 5;
 const CURL = ['curl', '-fsS', '-o', '/dev/null', '-w', '%{size_download}/%{time_total}'];
+const routes = {
+  '*': (_, response) =>
+    Readable.from(Array(CHUNKS).fill(CHUNK)).pipe(
+      response.setHeader('Content-Length', CHUNKS * CHUNK.length),
+    ),
+};
 
 /** The ways in which the proxy handles a download, cheapest first. */
 const ways = [
@@ -29,12 +38,6 @@ const ways = [
 async function measureEgress(sandbox, wayCount = ways.length) {
   const folder = temporaryFolder('bench');
   const tls = makeCertificates(folder, ['bench.test']);
-  const routes = {
-    '*': (_, response) =>
-      Readable.from(Array(CHUNKS).fill(CHUNK)).pipe(
-        response.setHeader('Content-Length', CHUNKS * CHUNK.length),
-      ),
-  };
   const sites = { http: await startSite({ routes }), https: await startSite({ routes, tls }) };
   const secure = { origin: 'https://bench.test', connectTo: sites.https.address, ca: tls.caFile };
   const targets = {
@@ -77,24 +80,44 @@ async function measureWay(stack, { name, target, scheme, tenant }, site, caFile)
   const proxied = [];
   const riseMb = await memoryRiseMb(stack.status.pids.worker, async () => {
     for (let round = 0; round < ROUNDS; round++) {
-      direct.push(
-        speedIn(
-          await mustRun([
-            ...CURL,
-            '--noproxy',
-            '*',
-            '--cacert',
-            caFile,
-            '--connect-to',
-            `::${site.address}`,
-            url,
-          ]),
-        ),
-      );
+      direct.push(await fetchOnHost(url, site.address, caFile));
       proxied.push(speedIn(await fetchInside([...CURL, url].join(' '))));
     }
   });
   return { name, direct: percentile(direct, 0.5), proxied: percentile(proxied, 0.5), riseMb };
+}
+
+async function fetchOnHost(url, address, caFile) {
+  return speedIn(
+    await mustRun([...CURL, '--noproxy', '*', '--cacert', caFile, '--connect-to', `::${address}`, url]),
+  );
+}
+
+/** Shows how much of an opened download's cost is Node's own TLS. */
+async function measureBareRelay() {
+  const folder = temporaryFolder('bench');
+  const tls = makeCertificates(folder, ['bench.test']);
+  const site = await startSite({ routes, tls });
+  const main = fileURLToPath(new URL('tls-relay.js', import.meta.url));
+  const relay = spawn(process.execPath, [main, folder, site.port], { stdio: ['ignore', 'pipe', 'inherit'] });
+  try {
+    const port = Number(await once(relay.stdout, 'data'));
+    const through = (address) => () => fetchOnHost('https://bench.test/', address, tls.caFile);
+    const { direct, relayed } = await byTurns(
+      { direct: through(site.address), relayed: through(`127.0.0.1:${port}`) },
+      { rounds: ROUNDS, warmUps: 1 },
+    );
+    return ratio(
+      '1 GB through a bare TLS relay in Node, against direct',
+      median(relayed),
+      median(direct),
+      'MB/s',
+    );
+  } finally {
+    relay.kill();
+    await site.stop();
+    rmSync(folder, { recursive: true });
+  }
 }
 
 function speedIn(report) {
@@ -113,6 +136,7 @@ export async function egress({ socketPath }) {
     ...all.map(({ name, proxied, direct }) =>
       ratio(`1 GB through the proxy, against direct: ${name}`, proxied, direct, 'MB/s', { atLeast: 0.5 }),
     ),
+    await measureBareRelay(),
     amount(
       "The worker's largest rise in memory for those",
       Math.max(...all.map(({ riseMb }) => riseMb)),

@@ -6,12 +6,14 @@ import { truncateWriteAheadLog } from '../dist/stores/sqlite-copy.js';
 import { shell } from '../test/support/stack.js';
 import { amount, byTurns, median, must, ratio, statusMb, timeOf } from './measure.js';
 
-const LEDGER_ROWS = 100_000;
+const LEDGER_ROWS = 1_000_000;
 const GROWTH_OPERATIONS = 1000;
 
 /** Copies the rows of the stopped stack's one operation in every table, under new keys and a second apart. */
 export function fill(stack, count) {
   const ledger = new Libsql(join(stack.home, 'ledger.db'));
+  // With no journal and a large cache, 6 GB are written once.
+  ledger.exec('PRAGMA journal_mode = OFF; PRAGMA cache_size = -1000000');
   const key = 'keys.key';
   const fresh = {
     operations: {
@@ -38,7 +40,7 @@ export function fill(stack, count) {
       .map(({ name }) => values[name] ?? `one."${name}"`);
     ledger.exec(`INSERT INTO ${table} SELECT ${columns} FROM ${table} AS one, keys`);
   }
-  ledger.exec('PRAGMA wal_checkpoint(TRUNCATE)');
+  ledger.exec('PRAGMA journal_mode = WAL');
   ledger.close();
 }
 
@@ -57,7 +59,7 @@ export async function ledgerSize({ startStack }) {
   );
   return [
     ratio(
-      'A fresh sandbox with 100,000 operations in the ledger, against none',
+      'A fresh sandbox with 1,000,000 operations in the ledger, against none',
       median(times.full),
       median(times.empty),
       'ms',
