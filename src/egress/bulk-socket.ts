@@ -9,7 +9,7 @@ import { KiB, MiB } from '../shared/limits.js';
 
 const BULK_BYTES = MiB;
 const SPARES_KEPT = 8;
-/** A smaller body is not worth the loss of its connection. */
+/** Only a larger body bypasses the HTTP parser, because its connection cannot be reused afterwards. */
 const LARGE_BODY_BYTES = 8 * MiB;
 /** Every socket that is not in a burst reads into this buffer, and copies the bytes at once. */
 const SCRATCH = Buffer.allocUnsafeSlow(64 * KiB);

@@ -51,7 +51,10 @@ export function saga({ key }: OperationReference): Promise<Observation> {
   });
 }
 
-/** `waitFor` sees that a step or an undo has its workflow, and then pauses until there may be news. */
+/**
+ * `waitFor` starts or cancels the child workflow of a step or an undo as needed, and then pauses until `wake` is
+ * called or the next read of the ledger is due.
+ */
 function waiting(key: string): { waitFor(awaited: Awaited): Promise<void>; wake(): void } {
   const [started, cancelled] = [new Set<string>(), new Set<string>()];
   let isWoken = false;

@@ -19,7 +19,10 @@ const SIGNED_CHUNKS = /^STREAMING-AWS4-HMAC-SHA256-PAYLOAD(-TRAILER)?$/;
 const SENDERS_SIGNATURE = /^(authorization|date|x-amz-(date|security-token|region-set))$/;
 /** Other headers stay unsigned, since a company proxy may change them. */
 const SIGNED_HEADERS = /^(content-(type|md5|encoding)$|x-amz)/;
-/** S3 refuses a request by closing the connection, which can lose its answer while a larger body is being sent. */
+/**
+ * A larger S3 upload is sent with `Expect: 100-continue`. S3 refuses a request by closing the connection, so its
+ * answer can be lost if the body is still being sent.
+ */
 const ASK_FIRST_BYTES = 256 * KiB;
 /** The largest body that is held on disk until its hash is known. */
 const HASHED_BODY_BYTES = 128 * MiB;

@@ -5,7 +5,7 @@ import { limits, MiB } from '../../shared/limits.js';
 
 /** The source of a regular expression for a package's name. */
 export const PACKAGE_NAME = '(?:@[\\w~][\\w.~-]{0,213}/)?[\\w~][\\w.~-]{0,213}';
-/** The same for the audit endpoints below a registry. pnpm 9 and Yarn 3 use the two older ones. */
+/** The source of a regular expression for a registry's audit paths. pnpm 9 and Yarn 3 use the two older paths. */
 export const AUDIT_PATH = '-/npm/v1/security/(?:advisories/bulk|audits|audits/quick)';
 export const MAX_AUDIT_BYTES = 4 * MiB;
 

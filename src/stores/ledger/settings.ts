@@ -15,7 +15,7 @@ type SettingName =
   | `strays of ${string}`
   | `workflows of ${string}`;
 
-/** What all the processes of one installation must agree on. */
+/** Named values that all the processes of one installation share. */
 export class Settings {
   constructor(private readonly db: Database) {}
 

@@ -70,7 +70,10 @@ export const LIVE: EnvironmentState[] = ['provisioning', 'started', 'ready', 'st
 export const isResumable = ({ state, snapshot, endedFor }: PersistentEnvironment): boolean =>
   snapshot !== undefined && (state === 'paused' || (state === 'destroyed' && endedFor !== 'request'));
 
-/** The state in which a time limit leaves an environment. A server's is paused, so that retention spares its files. */
+/**
+ * The state in which a time limit leaves an environment. A stdio server's environment is only paused, so that
+ * retention keeps its files.
+ */
 export const stateAfterTimeLimit = ({ spec }: PersistentEnvironment): Ending['to'] =>
   spec.server ? 'paused' : 'destroyed';
 

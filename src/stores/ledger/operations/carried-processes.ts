@@ -27,13 +27,13 @@ export interface SavedProcess extends BackgroundProcess {
 
 /**
  * The background processes that were restored from memory images. Each copy of a process is an operation of its own,
- * which holds the ticket of the resume or fork. The operation is born finished, as only its process runs. All copies
- * keep the process's name.
+ * which holds the ticket of the resume or fork. That operation is created already released, since it has no step to
+ * run. All copies keep the process's name.
  */
 export class CarriedProcesses {
   constructor(private readonly db: Database) {}
 
-  /** Adds the operation for one process that `opener` has restored, and returns its key. Safe to repeat. */
+  /** Adds the operation for a process that `opener`, a resume or a fork, has restored. Returns its key. Safe to repeat. */
   async add(opener: Operation, saved: SavedProcess, route: JsonObject): Promise<string> {
     const { name, takesInput, isTerminal, report, startedBy, readTo } = saved;
     const { tenant, runId, actionType, identity, ticket, ticketId, workflowId, workflowIdPrefix } = opener;

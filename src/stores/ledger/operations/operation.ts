@@ -109,8 +109,8 @@ interface OperationFields extends NewOperation {
   /** Writ's own id, unique across tenants. A sandbox that the operation creates gets the same id. */
   key: string;
   /**
-   * How the ids of its other workflows begin, such as `reconciliation`. Stored, so that an upgrade never changes the
-   * id of an open workflow. Absent in rows from before format 0015.
+   * The id prefix of the operation's other workflows, such as its `reconciliation` workflow. Stored, so that an upgrade
+   * never changes the id of an open workflow. Absent in rows from before format 0015.
    */
   workflowIdPrefix?: string;
   ticketId?: string;

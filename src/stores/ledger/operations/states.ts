@@ -52,7 +52,7 @@ const stay = (states: readonly State[]): NextStates =>
   Object.fromEntries(states.map((state) => [state, state]));
 
 /**
- * Every allowed transition, by event. `RowUpdater` applies them, and nothing else changes a state. An action
+ * Every allowed transition, by event. `compareAndSet` applies them, and nothing else changes a state. An action
  * never runs twice because `send` is allowed only from an unsent state. After a send, only `retry`, `reroute`
  * and `startOver` lead back to `pending`, and each needs proof that the attempt had no effect.
  */

@@ -68,7 +68,7 @@ export function listingOf(operation: Operation): FoundOperation {
   const { operationId, runId, actionType, createdAt, identity, ticket, undoneBy } = operation;
   const { status, summary } = observe(operation);
   const { subject, onBehalfOf } = identity;
-  // The ticket names the capability, which saves reading the request. An outside issuer's may name several.
+  // The ticket names the capability, which saves reading the request. An external issuer's ticket may name several.
   const called = ticket.scopes.flatMap((scope) => /^capability:(.+)/.exec(scope)?.[1] ?? []);
   const capability = called.length === 1 ? called[0] : undefined;
   return {

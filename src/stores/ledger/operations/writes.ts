@@ -21,8 +21,8 @@ export const ACTION_WRITE = 'action';
 const HELD_BACK = 'held back';
 
 /**
- * How the id begins of a write that a process had under way when its memory was saved. The write is lost to the restored
- * copy, and blocks only that copy: the original's own row says what became of it.
+ * The id prefix of a write that was in flight when its process's memory was saved. A restored copy of the process never
+ * gets the answer, so the write is `lost` and blocks that copy alone. The original write's row has the real outcome.
  */
 const INHERITED = 'inherited ';
 
@@ -196,7 +196,7 @@ async function listLostWrites(db: Database, key: string): Promise<void> {
     .execute();
 }
 
-/** Records writes of a process as lost to the copy of it that `owner` has. */
+/** Records a saved process's writes as lost, under `owner`, the operation of the restored copy. */
 export async function addInheritedWrites(db: Database, owner: Owner, writes: Write[]): Promise<void> {
   const cause = 'the process was restored from before it had the answer';
   for (const [index, { target, endpoint, body, method, url, idempotency, userId }] of writes.entries()) {

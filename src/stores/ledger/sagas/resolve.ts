@@ -62,7 +62,7 @@ export async function resolveInSaga(
   const isSaga = named.key === state.operation.key;
   // A resolution that is sent again while the saga goes on changes nothing.
   if (isSaga && state.operation.status === 'running' && hasHadResolution(state, resolution)) return undefined;
-  // A step that has no effect left and an undo that had its effect are two ways to say the same.
+  // A person reports a manual undo either by resolving the saga as `none`, or the failed undo as `applied`.
   const saysUndone =
     move.kind === 'undo-failed' &&
     (isSaga

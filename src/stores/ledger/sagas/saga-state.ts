@@ -70,7 +70,7 @@ export const isStanding = ({ operation }: StepState): boolean =>
 export const errorOf = ({ operation, refusal }: Pick<Run, 'operation' | 'refusal'>): Failure | undefined =>
   refusal ?? operation?.observation?.error;
 
-/** Whether a failed undo may be sent again, which takes an attempt that had no effect. */
+/** Whether a failed undo may be sent again: only if it was never admitted, or had no effect. */
 export const isRetriable = ({ operation }: Run): boolean => !operation || operation.effect === 'none';
 
 /** Whether a person has resolved the saga, or one of its steps or undos, in these very words. */
