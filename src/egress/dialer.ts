@@ -88,10 +88,25 @@ export class Dialer {
     const connecting = request({ method: 'CONNECT', path, headers, createConnection: () => socket }).end();
     // An error may still arrive after `signal` has aborted the wait.
     connecting.on('error', () => {});
-    const [{ statusCode }] = (await once(connecting, 'connect', { signal })) as [IncomingMessage];
-    if (statusCode === 200) return socket;
-    socket.destroy();
-    throw new Error(`The company proxy answered ${statusCode}. Check egress.proxy in writ.yaml`);
+    const fail = (what: string): Error =>
+      new Error(`The company proxy ${what}. Check egress.proxy in writ.yaml`);
+    const timer = setTimeout(() => connecting.destroy(fail('did not answer in time')), CONNECT_WITHIN_MS);
+    try {
+      const [{ statusCode }, , head] = (await once(connecting, 'connect', { signal })) as [
+        IncomingMessage,
+        Socket,
+        Buffer,
+      ];
+      if (statusCode !== 200) throw fail(`answered ${statusCode}`);
+      // The greeting of a server that speaks first, as in SSH, can arrive together with the proxy's answer.
+      socket.unshift(head);
+      return socket;
+    } catch (error) {
+      socket.destroy();
+      throw error;
+    } finally {
+      clearTimeout(timer);
+    }
   }
 
   /** Like `connect`, with verified TLS for https. */
