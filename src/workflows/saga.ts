@@ -38,10 +38,16 @@ const LONGEST_POLL_MS = 600_000;
  */
 export function saga({ key }: OperationReference): Promise<Observation> {
   return withCancel(async (cancel) => {
-    const { waitFor, wake } = waiting(key);
+    let isCancelRecorded = false;
+    const { waitFor, wake } = waiting(key, () => cancel.isRequested && !isCancelRecorded);
     setHandler(defineSignal(WAKE_SIGNAL), wake);
     acceptResolutions(key, wake);
-    void cancel.requested.then(() => requestCancel(key)).then(wake);
+    void cancel.requested
+      .then(() => requestCancel(key))
+      .then(() => {
+        isCancelRecorded = true;
+        wake();
+      });
 
     for (let step = await nextStep(key); step; step = await nextStep(key)) await waitFor(step);
     for (let undo = await nextUndo(key); undo; undo = await nextUndo(key)) await waitFor(undo);
@@ -53,9 +59,12 @@ export function saga({ key }: OperationReference): Promise<Observation> {
 
 /**
  * `waitFor` starts or cancels the child workflow of a step or an undo as needed, and then pauses until `wake` is
- * called or the next read of the ledger is due.
+ * called or the next read of the ledger is due. It does not continue as new while `isCancelling`, which would lose the cancel.
  */
-function waiting(key: string): { waitFor(awaited: Awaited): Promise<void>; wake(): void } {
+function waiting(
+  key: string,
+  isCancelling: () => boolean,
+): { waitFor(awaited: Awaited): Promise<void>; wake(): void } {
   const [started, cancelled] = [new Set<string>(), new Set<string>()];
   let isWoken = false;
   let pollMs = FIRST_POLL_MS;
@@ -79,7 +88,8 @@ function waiting(key: string): { waitFor(awaited: Awaited): Promise<void>; wake(
       }
       if (!(await condition(() => isWoken, pollMs))) pollMs = Math.min(2 * pollMs, LONGEST_POLL_MS);
       isWoken = false;
-      if (workflowInfo().continueAsNewSuggested && allHandlersFinished()) await continueAsNew({ key });
+      if (workflowInfo().continueAsNewSuggested && allHandlersFinished() && !isCancelling())
+        await continueAsNew({ key });
     },
   };
 }
