@@ -2,6 +2,7 @@ import 'reflect-metadata';
 import { KeyObject, webcrypto } from 'node:crypto';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import * as x509 from '@peculiar/x509';
+import { LRUCache } from 'lru-cache';
 import { isAddress } from '../shared/network/rule.js';
 import { readOrCreateState, readState } from '../stores/private-file.js';
 
@@ -28,7 +29,9 @@ const validFor = (days: number): { notBefore: Date; notAfter: Date } => ({
  * the worker restarts.
  */
 export class CertificateAuthority {
-  readonly #contexts = new Map<string, { context: Promise<SecureContext>; madeAt: number }>();
+  readonly #contexts = new LRUCache<string, { context: Promise<SecureContext>; madeAt: number }>({
+    max: HOSTS_KEPT,
+  });
 
   private constructor(
     readonly certificate: string,
@@ -53,7 +56,6 @@ export class CertificateAuthority {
   contextFor(host: string): Promise<SecureContext> {
     const kept = this.#contexts.get(host);
     if (kept && Date.now() - kept.madeAt < DAY_MS) return kept.context;
-    if (this.#contexts.size >= HOSTS_KEPT) this.#contexts.clear();
     const context = this.#sign(host);
     this.#contexts.set(host, { context, madeAt: Date.now() });
     return context;
