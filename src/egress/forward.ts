@@ -131,13 +131,13 @@ async function relay(
     .filter(([name]) => decoders.length === 0 || name.toLowerCase() !== 'content-encoding')
     .flatMap((pair) => pair.map((text) => maskHeader(allowedRequest, text)));
   if (length && decoders.length === 0) kept.push('Content-Length', length);
-  write?.beforeStatus();
+  const hooks = write?.beginRelay(response);
   response.writeHead(statusCode, maskHeader(allowedRequest, statusMessage), kept).flushHeaders();
   const isUntouched = hasBody && !masks && !write && releasesWrites(response.socket);
   await pipeline([
     isUntouched ? BulkSocket.bodyOf(answer) : answer,
     ...stages,
-    ...(write ? [write.watchBody()] : []),
-    session.meter.meteredWriter(response, event, 'receivedBytes', (bytes) => write?.countRelayed(bytes)),
+    ...(write?.stages() ?? []),
+    session.meter.meteredWriter(response, event, 'receivedBytes', hooks),
   ]);
 }

@@ -17,6 +17,13 @@ const BATCH_BYTES = 512 * KiB;
 
 export type Direction = 'sentBytes' | 'receivedBytes';
 
+/** The `before` hooks run after any wait for bandwidth, in the same tick as the write. */
+export interface WriteHooks {
+  beforeWrite(): void;
+  afterWrite(bytes: number): void;
+  beforeEnd(): void;
+}
+
 /** Enforces an operation's byte budget and bandwidth limit across all its connections, in both directions. */
 export class Meter {
   #freeAt = 0;
@@ -54,21 +61,17 @@ export class Meter {
    * Chunks from one turn of the event loop are written in one batch, since a system call for each TLS record would
    * cost more than the encryption.
    */
-  meteredWriter(
-    sink: Writable,
-    event: EgressEvent,
-    direction: Direction,
-    onWritten?: (bytes: number) => void,
-  ): Writable {
+  meteredWriter(sink: Writable, event: EgressEvent, direction: Direction, hooks?: WriteHooks): Writable {
     const write = async (chunks: Buffer[]): Promise<void> => {
       const bytes = chunks.reduce((total, { length }) => total + length, 0);
       await this.charge(event, direction, bytes);
+      hooks?.beforeWrite();
       sink.cork();
       const written = chunks.map((chunk) => new Promise((resolve) => sink.write(chunk, resolve)));
       sink.uncork();
       const failure = await written.at(-1);
       if (!failure) {
-        onWritten?.(bytes);
+        hooks?.afterWrite(bytes);
         for (const chunk of chunks) recycle(chunk);
       }
       await this.#resuming(nextTurn);
@@ -82,6 +85,7 @@ export class Meter {
         // Also listen for `close`: if its socket has failed, an HTTP message never calls the callback of
         // `end`.
         const cut = (): void => done(new Error('The connection closed before the last bytes left'));
+        hooks?.beforeEnd();
         sink.once('close', cut).end(() => {
           sink.off('close', cut);
           done();

@@ -1,4 +1,4 @@
-import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { Transform } from 'node:stream';
 import { isSuccess } from '../request/expectations/compare.js';
@@ -9,6 +9,8 @@ import { parseBody } from '../shared/network/parse-body.js';
 import type { HttpTarget } from '../shared/network/targets.js';
 import { isUnclearStatus, resendDeadline } from '../shared/network/write-answers.js';
 import type { AllowedRequest } from './allowed-request.js';
+import { AnswerDelivery } from './answer-delivery.js';
+import type { WriteHooks } from './meter.js';
 import type { AllowedWrite, WriteEnd, WriteGuard } from './write-guard.js';
 import { writeIdentityOf } from './write-identity.js';
 
@@ -17,9 +19,6 @@ import { writeIdentityOf } from './write-identity.js';
  * the rest only after the response has begun.
  */
 const CHUNKED_BODY_WITHIN_MS = 2000;
-/** A client that disconnects this soon after the status is taken to have wanted only the status. */
-const STATUS_ONLY_WITHIN_MS = 250;
-const STREAM_TYPE = /event-?stream|ndjson|jsonl|json-seq/i;
 const SEE_OTHER = 303;
 
 /** Tracks one write from a sandbox to the outside world, to find out whether its answer was lost. */
@@ -27,18 +26,10 @@ export class ProxiedWrite {
   #isSent = false;
   #isLost = false;
   #answer?: IncomingMessage;
-  #isBrokenOff = false;
+  #delivery?: AnswerDelivery;
   /** The response body. It is kept only if the target has a `success` check in writ.yaml. */
   readonly #answerChunks: Buffer[] = [];
   #answerBytes = 0;
-  #relayedBytes = 0;
-  /** When the answer's status was sent to the workload. */
-  #relayBeganAt?: number;
-  /** Whether the workload was still connected for the answer's status, and then for each late part of its body. */
-  readonly #wasConnected: Record<'status' | 'body', Promise<boolean> | boolean> = {
-    status: true,
-    body: true,
-  };
 
   private constructor(
     private readonly allowedRequest: AllowedRequest,
@@ -106,9 +97,7 @@ export class ProxiedWrite {
    */
   async onAnswer(answer: IncomingMessage): Promise<void> {
     this.#answer = answer;
-    answer.once('error', () => {
-      this.#isBrokenOff = !this.clientGone.aborted;
-    });
+    this.#delivery = new AnswerDelivery(this.allowedRequest, answer, this.client, this.clientGone);
     const status = Number(answer.statusCode);
     // A 409 from a target with idempotency keys can mean "a request with this key is still running", which
     // leaves the outcome unclear. That is impossible for a key that Writ has just generated, so a 409 is then
@@ -119,80 +108,29 @@ export class ProxiedWrite {
     this.clientGone.throwIfAborted();
   }
 
-  /** Call just before the answer's status is written to the workload. */
-  beforeStatus(): void {
-    this.#relayBeganAt = performance.now();
-    this.#checkClient('status');
+  /** Call just before the answer's status is written to `response`. Returns the hooks for writing the body. */
+  beginRelay(response: ServerResponse): WriteHooks | undefined {
+    return this.#delivery?.begin(response);
   }
 
-  /** Returns the stream through which the answer's body goes to the workload. */
-  watchBody(): Transform {
-    const keeps = targetOf(this.allowedRequest)?.success;
-    const beforePart = (): void => {
-      if (!this.#mayBeLeftEarly && !this.#isJustAfterStatus) this.#checkClient('body');
-    };
-    return new Transform({
+  /** Returns a stream that keeps a copy of the answer's body, if the target's `success` check needs the body. */
+  stages(): Transform[] {
+    if (!targetOf(this.allowedRequest)?.success) return [];
+    const keep = new Transform({
       transform: (chunk: Buffer, _, done) => {
         this.#answerBytes += chunk.length;
-        if (keeps && this.#answerBytes <= limits.resultBytes) this.#answerChunks.push(chunk);
-        beforePart();
+        if (this.#answerBytes <= limits.resultBytes) this.#answerChunks.push(chunk);
         done(null, chunk);
       },
-      flush: (done) => {
-        // A body of unknown length has one more part, which marks its end.
-        if (this.#answer?.headers['content-length'] === undefined && this.#answerBytes > 0) beforePart();
-        done();
-      },
     });
-  }
-
-  #checkClient(part: 'status' | 'body'): void {
-    this.#wasConnected[part] = this.client.isClientConnected?.(this.clientGone).catch(() => false) ?? true;
-  }
-
-  /** A client may disconnect from a stream or a download once it has read enough. */
-  get #mayBeLeftEarly(): boolean {
-    const { 'content-length': length, 'content-type': type } = this.#answer?.headers ?? {};
-    const bytes = Math.max(Number(length ?? 0), this.allowedRequest.event.receivedBytes);
-    return bytes > limits.resultBytes || STREAM_TYPE.test(String(type));
-  }
-
-  get #isJustAfterStatus(): boolean {
-    return performance.now() - Number(this.#relayBeganAt) < STATUS_ONLY_WITHIN_MS;
-  }
-
-  /** Call for each part of the answer's body that was written to the workload. */
-  countRelayed(bytes: number): void {
-    this.#relayedBytes += bytes;
+    return [keep];
   }
 
   /** Records how the write ended. `isRelayed` means that the whole answer was written to the workload. */
   async finish(isRelayed: boolean): Promise<void> {
     if (this.#isLost) return;
-    const { status, body } = this.#wasConnected;
-    const hasArrived =
-      (await this.#hasArrived(isRelayed)) && (await status) && (this.#mayBeLeftEarly || (await body));
+    const hasArrived = (await this.#delivery?.hasArrived(isRelayed)) ?? false;
     await this.#end(await this.#endOf(hasArrived));
-  }
-
-  /**
-   * Whether the workload got as much of the response as it wanted. If not, as after a client timeout, the
-   * workload may send the write again.
-   */
-  async #hasArrived(isRelayed: boolean): Promise<boolean> {
-    const { stalls } = this.allowedRequest;
-    const began = this.#relayBeganAt;
-    if (began === undefined || !this.#answer) return false;
-    const length = this.#answer.headers['content-length'];
-    const hasClientGone = this.clientGone.aborted && !this.#isBrokenOff;
-    if (this.#mayBeLeftEarly) return isRelayed || hasClientGone;
-    if (stalls.hasStalledSince(began)) {
-      // Writing to a client that disconnected during the stall looks like a success, so wait for the close to be
-      // seen.
-      await stalls.catchUp();
-      return isRelayed && !this.client.destroyed && !this.client.readableEnded;
-    }
-    return isRelayed || (hasClientGone && (this.#isJustAfterStatus || this.#relayedBytes >= Number(length)));
   }
 
   /**
