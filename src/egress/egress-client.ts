@@ -22,7 +22,7 @@ import type { DeclaredHost } from './dialer.js';
 import type { Direction } from './meter.js';
 import { takesLogin } from './oauth/login-target.js';
 import type { Permit, Rules } from './rules.js';
-import { prepareSignOff } from './sign-off.js';
+import { prepareSessionTermination } from './session-termination.js';
 import { bodyFrom, contentOf, type Outgoing } from './upstream.js';
 
 /** The largest body that is kept, to be sent again after a 401. */
@@ -89,12 +89,12 @@ export class EgressClient {
   }
 
   /** Prepares the request that ends a session with the MCP target, with the credentials of the last request. */
-  prepareSignOff(
+  prepareSessionTermination(
     target: TargetOf<'mcp'>,
     url: URL,
     headers: Record<string, string>,
   ): Promise<() => Promise<void>> {
-    return prepareSignOff(this.deps.dialer, target, url, { ...headers, ...this.#lastCredentials });
+    return prepareSessionTermination(this.deps.dialer, target, url, { ...headers, ...this.#lastCredentials });
   }
 
   /**

@@ -3,7 +3,7 @@ import { buffer } from 'node:stream/consumers';
 import { parse as parseExactly } from 'lossless-json';
 import pLimit from 'p-limit';
 import { z } from 'zod';
-import { isObject } from '../shared/json.js';
+import { isObject, tryParseJson } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
 import type { Intent } from '../shared/network/intent.js';
 import { upTo } from '../shared/streams.js';
@@ -79,7 +79,7 @@ export class ReadPosts {
       if (this.#registries.has(registry)) break;
       await this.#get(new URL(registry + name.replace('/', '%2f')), headers, request, async ({ body }) => {
         const bytes = await buffer(upTo(body, limits.packageIndexBytes, () => new Error('Too large')));
-        const index = jsonIn(bytes, JSON.parse);
+        const index = tryParseJson(String(bytes));
         if (isObject(index) && index.name === name && isObject(index['dist-tags']))
           this.#registries.add(registry);
       });
@@ -115,15 +115,9 @@ export class ReadPosts {
 
 /** `parseExactly` refuses a repeated key, of which a server might read the other value. */
 function isLfsDownload(body: Buffer, { headers }: IncomingMessage): boolean {
-  return !headers['content-encoding'] && lfsDownload.safeParse(jsonIn(body, parseExactly)).success;
-}
-
-function jsonIn(bytes: Buffer, parse: (text: string) => unknown): unknown {
-  try {
-    return parse(bytes.toString());
-  } catch {
-    return undefined;
-  }
+  return (
+    !headers['content-encoding'] && lfsDownload.safeParse(tryParseJson(String(body), parseExactly)).success
+  );
 }
 
 /** Reads a body of a stated and bounded length, and puts the bytes back. Undefined for any other body. */

@@ -6,7 +6,7 @@ import { now } from '../stores/ledger/database/tables.js';
 import { isInReconciliation, type Operation } from '../stores/ledger/operations/operation.js';
 import { FINISHED, isIn } from '../stores/ledger/operations/states.js';
 import { resolveInSaga, retryFailedUndo } from '../stores/ledger/sagas/resolve.js';
-import { nextMoveOf, type SagaState } from '../stores/ledger/sagas/saga-state.js';
+import { nextActionOf, type SagaState } from '../stores/ledger/sagas/saga-state.js';
 import type { GatewayDependencies } from './dependencies.js';
 import { awaitOutcome } from './operation-lookup.js';
 
@@ -19,12 +19,12 @@ type Wait = WaitOptions & { timeoutMs: number };
 export async function reconcileSaga(services: Services, state: SagaState, wait: Wait): Promise<Observation> {
   const { ledger, engine } = services;
   const deadline = Date.now() + wait.timeoutMs;
-  const move = nextMoveOf(state);
-  if (move.kind === 'wait' && !isIn(move.operation, FINISHED)) {
+  const nextAction = nextActionOf(state);
+  if (nextAction.kind === 'wait' && !isIn(nextAction.operation, FINISHED)) {
     const askedAt = now();
-    if (isInReconciliation(move.operation) || !(await engine.isOpen(move.operation.workflowId)))
-      await engine.reconcile(move.operation);
-    await awaitOutcome(ledger.operations, move.operation.key, wait, askedAt);
+    if (isInReconciliation(nextAction.operation) || !(await engine.isOpen(nextAction.operation.workflowId)))
+      await engine.reconcile(nextAction.operation);
+    await awaitOutcome(ledger.operations, nextAction.operation.key, wait, askedAt);
   }
   await retryFailedUndo(ledger, state);
   await resume(services, state.operation);
@@ -39,11 +39,11 @@ export async function resolveSaga(
   services: Services,
   state: SagaState,
   named: Operation,
-  ruling: { resolution: ResolutionRequest; who: string; actor: Actor },
+  input: { resolution: ResolutionRequest; who: string; actor: Actor },
   idempotencyId?: string,
 ): Promise<void> {
   const { ledger, engine } = services;
-  const resolve = async (): Promise<void> => void (await resolveInSaga(ledger, state, named, ruling));
+  const resolve = async (): Promise<void> => void (await resolveInSaga(ledger, state, named, input));
   await (idempotencyId ? ledger.apiCalls.once(named.tenant, idempotencyId, resolve) : resolve());
   for (const { operation } of state.runs)
     if (operation && isInReconciliation(operation) && !isIn(operation, FINISHED))

@@ -9,7 +9,7 @@ import { summaryOf } from '../shared/workflow-summary.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import { FINISHED, IN_DOUBT, isIn } from '../stores/ledger/operations/states.js';
 import { observe } from '../stores/ledger/operations/views.js';
-import { type Move, nextMoveOf } from '../stores/ledger/sagas/saga-state.js';
+import { type NextAction, nextActionOf } from '../stores/ledger/sagas/saga-state.js';
 import type { ControlDependencies } from './dependencies.js';
 import { secretsToMask } from './known-secrets.js';
 import { loadRequest } from './step.js';
@@ -76,9 +76,9 @@ export async function describe(
   ];
   if (!isUnknown) return { ...outline, details: listOf(facts) };
 
-  const move = operation.saga && nextMoveOf(await deps.ledger.sagas.stateOf(operation));
+  const nextAction = operation.saga && nextActionOf(await deps.ledger.sagas.stateOf(operation));
   // For a saga, a person judges the step or undo that it waits for.
-  const judged = (move && 'run' in move && move.run.operation) || operation;
+  const judged = (nextAction && 'run' in nextAction && nextAction.run.operation) || operation;
   const known = await secretsToMask(deps, judged, await loadRequest(deps, judged.key));
   const mask = <T>(value: T): T => mapStrings(value, (text) => known.maskText(text));
   const details = [
@@ -86,7 +86,7 @@ export async function describe(
     '#### What was asked',
     requestOf(await operations.actionOf(judged), known),
     '#### What to do',
-    adviceFor(operation, workflowId, move),
+    adviceFor(operation, workflowId, nextAction),
   ];
   return { ...outline, details: details.join('\n\n') };
 }
@@ -116,7 +116,7 @@ function doubtOf({ error, recovery = {}, writesInDoubt = [] }: Observation): str
   ].flatMap((fact) => fact || []);
 }
 
-function adviceFor(operation: Operation, workflowId?: string, move?: Move): string {
+function adviceFor(operation: Operation, workflowId?: string, nextAction?: NextAction): string {
   if (isIn(operation, FINISHED))
     return 'No workflow is open for this operation. Check the target, and resolve the operation in the console.';
   if (!operation.saga && !isIn(operation, IN_DOUBT))
@@ -125,7 +125,7 @@ function adviceFor(operation: Operation, workflowId?: string, move?: Move): stri
   if (workflowId !== owner)
     return `This is how the operation stood when this workflow ended. To see it now and to resolve it, open the workflow ${code(owner, 400)} (see **Relationships**, or search for its id).`;
   const send = 'choose **More Actions**, **Send an Update**, and send the update `resolve` with:';
-  if (move?.kind === 'undo-failed')
+  if (nextAction?.kind === 'undo-failed')
     return [
       `Undo the step by hand. Then ${send}`,
       `\`${RESOLUTION_EXAMPLE.replace('applied', 'none')}\``,
@@ -135,7 +135,7 @@ function adviceFor(operation: Operation, workflowId?: string, move?: Move): stri
     `Find out at the target whether the action had its effect. Then ${send}`,
     `\`${RESOLUTION_EXAMPLE}\``,
     'The effect is `applied`, `partial` or `none`. Add a `result` if a check, an undo or a later step reads the lost answer.',
-    ...(move ? [] : ['To have Writ look again instead, send the signal `look`.']),
+    ...(nextAction ? [] : ['To have Writ look again instead, send the signal `look`.']),
   ].join('\n\n');
 }
 

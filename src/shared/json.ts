@@ -15,6 +15,15 @@ export function ownValue<Value>(record: Record<string, Value>, key: string): Val
 /** A copy as it would be stored or sent: without the fields that are undefined. */
 export const asJson = (value: object): JsonObject => JSON.parse(JSON.stringify(value));
 
+/** Returns undefined for text that is not JSON. */
+export function tryParseJson(text: string, parse: (text: string) => unknown = JSON.parse): unknown {
+  try {
+    return parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
 export function jsonBytes(value: unknown): number {
   return Buffer.byteLength(JSON.stringify(value) ?? '');
 }

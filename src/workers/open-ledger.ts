@@ -43,7 +43,8 @@ export async function openConfiguredLedger(
       `This home's ledger was moved to PostgreSQL. Set ledger.postgres again, or use a new WRIT_HOME.`,
     );
   if (!postgres) return openSqliteLedger(home);
-  const { openPostgres, PostgresBroadcast } = await import('../stores/ledger/database/postgres.js');
+  const { openPostgres } = await import('../stores/ledger/database/postgres.js');
+  const { PostgresBroadcast } = await import('../stores/ledger/database/postgres-broadcast.js');
   const database = openPostgres(postgres, connections);
   const ledger = await openLedger(database, new PostgresBroadcast(postgres));
   if (existsSync(home.ledger)) await moveToPostgres(home, database, ledger);

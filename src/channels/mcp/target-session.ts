@@ -76,5 +76,5 @@ async function endingOf(
 ): Promise<WarmSession['end']> {
   if (!sessionId) return undefined;
   const headers = { 'mcp-session-id': sessionId, 'mcp-protocol-version': protocolVersion };
-  return egressClient.prepareSignOff(destination.target, new URL(endpoint), headers);
+  return egressClient.prepareSessionTermination(destination.target, new URL(endpoint), headers);
 }

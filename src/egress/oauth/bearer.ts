@@ -20,7 +20,7 @@ export interface Unauthorized {
 }
 
 /** The login that one request was sent with, if the target has one. */
-export interface Presented {
+export interface UsedLogin {
   owner: LoginOwner;
   target: LoginTarget;
   login?: TargetLogin;
@@ -38,7 +38,7 @@ export class BearerTokens {
   ) {}
 
   /** Reads the ledger each time, so that a logout, or another worker's refresh, holds for the next request. */
-  async present(name: string, target: LoginTarget, signal?: AbortSignal): Promise<Presented> {
+  async present(name: string, target: LoginTarget, signal?: AbortSignal): Promise<UsedLogin> {
     const { owner, login: stored } = await this.refresher.logins.visibleTo(this.identity, name);
     // Many MCP servers need no login.
     if (!stored && !target.oauth) return { owner, target };
@@ -55,7 +55,7 @@ export class BearerTokens {
 
   /** Renews the token after a 401. Returns undefined if the answer has nothing to do with a login. Never throws. */
   async onAnswer(
-    { owner, target, login }: Presented,
+    { owner, target, login }: UsedLogin,
     { statusCode, headers }: IncomingMessage,
     signal?: AbortSignal,
   ): Promise<Unauthorized | undefined> {

@@ -1,5 +1,6 @@
 import type { IncomingMessage } from 'node:http';
 import { z } from 'zod';
+import { tryParseJson } from '../../shared/json.js';
 import { limits, MiB } from '../../shared/limits.js';
 import type { LoginClient, Tokens } from '../../stores/target-logins.js';
 import { basicAuthorization, USABLE_SHARE } from '../minting.js';
@@ -51,7 +52,7 @@ export async function requestTokens(
   );
   const status = Number(answer.statusCode);
   if (UNCLEAR_STATUSES.includes(status)) throw new Error(`the token endpoint answered ${status}`);
-  const json = jsonIn(await readWhole(answer, MiB));
+  const json = tryParseJson(String(await readWhole(answer, MiB)));
   // Some servers report an error with the status 200.
   const code = errorAnswer.safeParse(json).data?.error;
   if (code || status >= 300) throw new TokenRefusal(status, code);
@@ -101,12 +102,4 @@ async function postForm(
   else form.set('client_id', clientId);
   if (authentication === 'body') form.set('client_secret', secret);
   return servers.send(url, { method: 'POST', headers, body: form.toString(), beforeSend });
-}
-
-function jsonIn(bytes: Buffer): unknown {
-  try {
-    return JSON.parse(bytes.toString());
-  } catch {
-    return undefined;
-  }
 }

@@ -5,7 +5,7 @@ import { now } from '../../stores/ledger/database/tables.js';
 import { isInReconciliation } from '../../stores/ledger/operations/operation.js';
 import { FINISHED, isIn, UNANSWERED } from '../../stores/ledger/operations/states.js';
 import { observe } from '../../stores/ledger/operations/views.js';
-import { type Move, nextMoveOf, type SagaState } from '../../stores/ledger/sagas/saga-state.js';
+import { type NextAction, nextActionOf, type SagaState } from '../../stores/ledger/sagas/saga-state.js';
 import type { ControlDependencies } from '../dependencies.js';
 import type { Description } from '../describe.js';
 import { signReceipt } from '../steps/settle.js';
@@ -45,12 +45,12 @@ async function advance(
     if (!isIn(operation, UNANSWERED)) return undefined;
     const state = await sagas.stateOf(operation);
     if (!goesOn(state)) return undefined;
-    const move = nextMoveOf(state);
-    if (move.kind === 'step' || move.kind === 'undo') await beginRun(deps, state, move);
-    else if (move.kind === 'fail') await sagas.update(state, { failure: move.failure });
-    else if (move.kind !== 'end') return report(deps, state, move);
+    const nextAction = nextActionOf(state);
+    if (nextAction.kind === 'step' || nextAction.kind === 'undo') await beginRun(deps, state, nextAction);
+    else if (nextAction.kind === 'fail') await sagas.update(state, { failure: nextAction.failure });
+    else if (nextAction.kind !== 'end') return report(deps, state, nextAction);
     else {
-      const { effect, summary, error } = observationOfSaga(state, move);
+      const { effect, summary, error } = observationOfSaga(state, nextAction);
       await transitions.recordOutcome(key, operation.round, { effect, summary, error, ranToEnd: true });
     }
   }
@@ -60,18 +60,18 @@ async function advance(
 async function report(
   { ledger: { sagas, operations } }: ControlDependencies,
   state: SagaState,
-  move: Move,
+  nextAction: NextAction,
 ): Promise<Awaited> {
   const { operation } = state;
-  const child = move.kind === 'wait' ? move.operation : undefined;
+  const child = nextAction.kind === 'wait' ? nextAction.operation : undefined;
   if (!child || observe(child).status !== 'running')
-    await sagas.declareUnknown(operation, observationOfSaga(state, move));
+    await sagas.declareUnknown(operation, observationOfSaga(state, nextAction));
   else if (operation.status === 'unknown') await sagas.retractUnknown(operation.key);
-  if (move.kind !== 'wait') return {};
-  const { key, host, operationId, workflowId, workflowIdPrefix, cancelRequestedAt } = move.operation;
-  const needsWorkflow = !isIn(move.operation, FINISHED) && !isInReconciliation(move.operation);
+  if (nextAction.kind !== 'wait') return {};
+  const { key, host, operationId, workflowId, workflowIdPrefix, cancelRequestedAt } = nextAction.operation;
+  const needsWorkflow = !isIn(nextAction.operation, FINISHED) && !isInReconciliation(nextAction.operation);
   const isCancelled = cancelRequestedAt !== undefined;
-  const summary = summaryOf(operationId, await operations.actionOf(move.operation));
+  const summary = summaryOf(operationId, await operations.actionOf(nextAction.operation));
   return { child: { key, host, workflowId, workflowIdPrefix, summary, needsWorkflow, isCancelled } };
 }
 

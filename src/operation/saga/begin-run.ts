@@ -9,7 +9,7 @@ import { stepWorkflowId } from '../../shared/temporal-names.js';
 import type { Database } from '../../stores/ledger/database/tables.js';
 import type { Operation, OperationChanges, SagaRun } from '../../stores/ledger/operations/operation.js';
 import { IN_QUEUE } from '../../stores/ledger/operations/queue.js';
-import { type Move, resultsOf, type SagaState } from '../../stores/ledger/sagas/saga-state.js';
+import { type NextAction, resultsOf, type SagaState } from '../../stores/ledger/sagas/saga-state.js';
 import { SagaChanged } from '../../stores/ledger/sagas/sagas.js';
 import { checkRoute } from '../admission/feasible.js';
 import type { ControlDependencies } from '../dependencies.js';
@@ -18,16 +18,20 @@ import { titleOf } from './observation.js';
 /** A longer operationId is replaced by its hash, so that the ids of its steps stay within 200 characters. */
 const LONGEST_STEM = 140;
 
-type Beginning = Extract<Move, { kind: 'step' | 'undo' }>;
+type Beginning = Extract<NextAction, { kind: 'step' | 'undo' }>;
 
 /**
  * Admits the next step or undo as an operation of its own, under the saga's ticket. If it cannot be admitted,
  * this records why. Does nothing if the saga has changed since it was read.
  */
-export async function beginRun(deps: ControlDependencies, state: SagaState, move: Beginning): Promise<void> {
-  const run: SagaRun = { name: move.step.name, isUndo: move.kind === 'undo' || undefined };
+export async function beginRun(
+  deps: ControlDependencies,
+  state: SagaState,
+  nextAction: Beginning,
+): Promise<void> {
+  const run: SagaRun = { name: nextAction.step.name, isUndo: nextAction.kind === 'undo' || undefined };
   try {
-    await admitRun(deps, state, move, run);
+    await admitRun(deps, state, nextAction, run);
   } catch (error) {
     if (error instanceof SagaChanged) return;
     if (!(error instanceof WritError) || error.code === 'store_unavailable') throw error;
@@ -38,7 +42,7 @@ export async function beginRun(deps: ControlDependencies, state: SagaState, move
 async function admitRun(
   deps: ControlDependencies,
   state: SagaState,
-  move: Beginning,
+  nextAction: Beginning,
   run: SagaRun,
 ): Promise<void> {
   const { ledger, tickets, egress, quotas } = deps;
@@ -56,8 +60,8 @@ async function admitRun(
   const operationId = await freeIdOf(deps, state.operation, run);
   // The undo of a whole call was filled in before policy saw it.
   const filled = compensates
-    ? move.route
-    : await filledRouteOf({ owner: tenant }, move.route, resultsOf(state.steps));
+    ? nextAction.route
+    : await filledRouteOf({ owner: tenant }, nextAction.route, resultsOf(state.steps));
   const route: JsonObject = { ...filled, operationId };
   const request = await parseRouteWithinTime(route);
   const needs = needsOf(request, egress.settings.targets);
@@ -89,7 +93,7 @@ async function admitRun(
       requirements,
       parentKey,
       position,
-      compensates: run.isUndo ? move.step.operation?.key : undefined,
+      compensates: run.isUndo ? nextAction.step.operation?.key : undefined,
     },
     (await ledger.operations.requestOf(parentKey)).request,
     needs.grant.targets,

@@ -10,7 +10,7 @@ import {
   errorOf,
   isRetriable,
   isStanding,
-  type Move,
+  type NextAction,
   type Run,
   type SagaState,
   type StepState,
@@ -27,7 +27,7 @@ const observationsOf = (runs: Run[]): Observation[] =>
   runs.flatMap(({ operation }) => (operation ? [observe(operation)] : []));
 
 /** The Observation of a saga that has ended, or that waits for something only a person or a target can tell. */
-export function observationOfSaga(state: SagaState, move: Move): Observation {
+export function observationOfSaga(state: SagaState, nextAction: NextAction): Observation {
   const { operation, runs, steps } = state;
   const ran = observationsOf(runs);
   const checksOf = (field: 'preconditions' | 'evidence'): CheckResult[] =>
@@ -37,7 +37,7 @@ export function observationOfSaga(state: SagaState, move: Move): Observation {
         name: `${run.name}${run.isUndo ? ' (undo)' : ''}: ${check.name}`,
       })),
     );
-  const verdict = verdictOf(state, move);
+  const verdict = verdictOf(state, nextAction);
   const preconditions = checksOf('preconditions');
   const warnings = [...(verdict.warnings ?? []), ...ran.flatMap((one) => one.warnings ?? [])];
   const skipped = ran.flatMap((one) => one.skippedArtifacts ?? []);
@@ -81,11 +81,11 @@ function reportOfRun({ operation, refusal, resolution }: Omit<Run, 'name'>): Non
   return { operationId, status, effect, effectBasis, summary, error };
 }
 
-function verdictOf(state: SagaState, move: Move): Verdict {
+function verdictOf(state: SagaState, nextAction: NextAction): Verdict {
   const { operation, saga } = state;
-  if (move.kind === 'wait') return whileUnknown(state, move.run, move.operation);
-  if (move.kind === 'undo-failed') return whileUndoFailed(state, move.step, move.run);
-  if (move.kind === 'restored') {
+  if (nextAction.kind === 'wait') return whileUnknown(state, nextAction.run, nextAction.operation);
+  if (nextAction.kind === 'undo-failed') return whileUndoFailed(state, nextAction.step, nextAction.run);
+  if (nextAction.kind === 'restored') {
     const message = `The ledger was restored from a backup, so more steps or undos may have run than it shows. Writ sends nothing more. Check the targets, and state what remains with \`writ resolve ${operation.operationId}\`.`;
     const summary = 'Its steps were under way in a restored backup';
     return {

@@ -11,8 +11,8 @@ import { FINISHED, isIn } from '../operations/states.js';
 import {
   hasHadResolution,
   isRetriable,
-  type Move,
-  nextMoveOf,
+  type NextAction,
+  nextActionOf,
   resultsOf,
   type SagaState,
 } from './saga-state.js';
@@ -21,7 +21,7 @@ import {
 
 type Stores = Pick<Ledger, 'operations' | 'sagas' | 'doubts'>;
 
-interface Ruling {
+interface ResolutionInput {
   resolution: ResolutionRequest;
   who: string;
   /** Absent for a resolution that came through Temporal. */
@@ -42,8 +42,8 @@ const withLastRun = ({ saga }: SagaState, changes: Partial<SagaRun>): SagaRun[] 
 
 /** Allows another attempt at the undo that the saga waits for, if the last attempt had no effect. */
 export async function retryFailedUndo({ sagas }: Stores, state: SagaState): Promise<void> {
-  const move = nextMoveOf(state);
-  if (move.kind === 'undo-failed' && isRetriable(move.run))
+  const nextAction = nextActionOf(state);
+  if (nextAction.kind === 'undo-failed' && isRetriable(nextAction.run))
     await sagas.update(state, { runs: withLastRun(state, { isRetried: true }) });
 }
 
@@ -55,27 +55,27 @@ export async function resolveInSaga(
   ledger: Stores,
   state: SagaState,
   named: Operation,
-  ruling: Ruling,
+  input: ResolutionInput,
 ): Promise<Operation | undefined> {
-  const { resolution, who, actor } = ruling;
-  const move = nextMoveOf(state);
+  const { resolution, who, actor } = input;
+  const nextAction = nextActionOf(state);
   const isSaga = named.key === state.operation.key;
   // A resolution that is sent again while the saga goes on changes nothing.
   if (isSaga && state.operation.status === 'running' && hasHadResolution(state, resolution)) return undefined;
   // A person reports a manual undo either by resolving the saga as `none`, or the failed undo as `applied`.
   const saysUndone =
-    move.kind === 'undo-failed' &&
+    nextAction.kind === 'undo-failed' &&
     (isSaga
       ? resolution.effect === 'none'
-      : resolution.effect === 'applied' && named.key === move.run.operation?.key);
-  if (saysUndone) return void (await recordUndoByHand(ledger, state, move, named, ruling));
-  if (isSaga && (move.kind === 'undo-failed' || move.kind === 'restored')) {
-    const changes = { resolution: resolutionOf(ruling) };
-    const also = (db: Database): Promise<unknown> => audit(db, named, ruling);
+      : resolution.effect === 'applied' && named.key === nextAction.run.operation?.key);
+  if (saysUndone) return void (await recordUndoByHand(ledger, state, nextAction, named, input));
+  if (isSaga && (nextAction.kind === 'undo-failed' || nextAction.kind === 'restored')) {
+    const changes = { resolution: resolutionOf(input) };
+    const also = (db: Database): Promise<unknown> => audit(db, named, input);
     if (await ledger.sagas.update(state, changes, { also })) return undefined;
     throw changedJustNow(named);
   }
-  const subject = isSaga && move.kind === 'wait' ? move.operation : named;
+  const subject = isSaga && nextAction.kind === 'wait' ? nextAction.operation : named;
   if (subject.saga)
     throw new WritError(
       'not_resolvable',
@@ -89,11 +89,11 @@ export async function resolveInSaga(
 async function recordUndoByHand(
   { sagas }: Stores,
   state: SagaState,
-  { step, run }: Extract<Move, { kind: 'undo-failed' }>,
+  { step, run }: Extract<NextAction, { kind: 'undo-failed' }>,
   named: Operation,
-  ruling: Ruling,
+  input: ResolutionInput,
 ): Promise<void> {
-  const runs = withLastRun(state, { resolution: resolutionOf(ruling) });
+  const runs = withLastRun(state, { resolution: resolutionOf(input) });
   const undoneBy = (run.operation ?? state.operation).operationId;
   const also = async (db: Database): Promise<void> => {
     await db
@@ -101,7 +101,7 @@ async function recordUndoByHand(
       .set({ undoneBy })
       .where('key', '=', String(step.operation?.key))
       .execute();
-    await audit(db, named, ruling);
+    await audit(db, named, input);
   };
   if (!(await sagas.update(state, { runs }, { also }))) throw changedJustNow(named);
 }
@@ -128,7 +128,7 @@ async function assertResultSuffices(
   });
 }
 
-const resolutionOf = ({ resolution: { effect, reason }, who, actor }: Ruling): Resolution => ({
+const resolutionOf = ({ resolution: { effect, reason }, who, actor }: ResolutionInput): Resolution => ({
   by: 'person',
   at: now(),
   effect,
@@ -140,9 +140,9 @@ const resolutionOf = ({ resolution: { effect, reason }, who, actor }: Ruling): R
 function audit(
   db: Database,
   { tenant, operationId, observation }: Operation,
-  ruling: Ruling,
+  input: ResolutionInput,
 ): Promise<unknown> {
-  const { resolution, who, actor } = ruling;
+  const { resolution, who, actor } = input;
   const details = { who, effect: resolution.effect, reason: resolution.reason, was: observation?.effect };
   return appendAudit(db, tenant, { event: 'operation.resolved', actor, operationId, details });
 }

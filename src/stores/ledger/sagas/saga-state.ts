@@ -7,7 +7,7 @@ import type { Operation, Saga, SagaRun } from '../operations/operation.js';
 import { FINISHED, isIn } from '../operations/states.js';
 
 // A saga is an operation that runs a capability's steps, and undoes them after a failure. The undo of a whole
-// call is a saga too, with only undos. What a saga does next follows from the ledger alone, by `nextMoveOf`.
+// call is a saga too, with only undos. What a saga does next follows from the ledger alone, by `nextActionOf`.
 
 export type Run = SagaRun & { operation?: Operation };
 
@@ -32,7 +32,7 @@ export interface SagaState {
   isRevoked: boolean;
 }
 
-export type Move =
+export type NextAction =
   | { kind: 'step' | 'undo'; step: StepState; route: JsonObject }
   /** A step or an undo is running, or unknown. */
   | { kind: 'wait'; run: Run; operation: Operation }
@@ -84,7 +84,7 @@ export function hasHadResolution(
 
 const isSettled = (operation: Operation): boolean => isIn(operation, FINISHED) && !operation.lostWrites;
 
-export function nextMoveOf(state: SagaState): Move {
+export function nextActionOf(state: SagaState): NextAction {
   const { operation, saga, runs } = state;
   const open = runs.find((run) => run.operation && !isSettled(run.operation));
   if (open?.operation) return { kind: 'wait', run: open, operation: open.operation };
@@ -93,7 +93,7 @@ export function nextMoveOf(state: SagaState): Move {
   return saga.failure || operation.compensates ? nextUndoOf(state) : nextStepOf(state);
 }
 
-function nextStepOf({ operation, runs, steps, isRevoked }: SagaState): Move {
+function nextStepOf({ operation, runs, steps, isRevoked }: SagaState): NextAction {
   const failed = runs.find(errorOf);
   const error = failed && errorOf(failed);
   const step = steps[runs.length];
@@ -112,7 +112,7 @@ function nextStepOf({ operation, runs, steps, isRevoked }: SagaState): Move {
   return step?.route ? { kind: 'step', step, route: step.route } : { kind: 'end' };
 }
 
-function nextUndoOf({ operation, steps, isRevoked }: SagaState): Move {
+function nextUndoOf({ operation, steps, isRevoked }: SagaState): NextAction {
   const step = steps.findLast((one) => one.undoRoute && isStanding(one));
   // A cancel of a call starts its undos, so only a cancel of `writ compensate` stops them.
   const isStopped = isRevoked || (operation.compensates && operation.cancelRequestedAt);

@@ -2,13 +2,13 @@ import type { TargetOf } from '../shared/network/targets.js';
 import { Dialer } from './dialer.js';
 import { Upstream } from './upstream.js';
 
-const SIGN_OFF_WITHIN_MS = 1000;
+const TERMINATE_WITHIN_MS = 1000;
 
 /**
  * Returns a function that sends the DELETE which ends a session with an MCP target. The function works after the
  * operation has ended: it opens a connection of its own, with the dialler's checks, and records no event.
  */
-export async function prepareSignOff(
+export async function prepareSessionTermination(
   dialer: Dialer,
   target: TargetOf<'mcp'>,
   url: URL,
@@ -22,7 +22,7 @@ export async function prepareSignOff(
     track: (socket) => void socket.on('error', () => {}),
   } satisfies Dialer['deps'];
   return async () => {
-    const signal = AbortSignal.timeout(SIGN_OFF_WITHIN_MS);
+    const signal = AbortSignal.timeout(TERMINATE_WITHIN_MS);
     const request = { url, declared: target, method: 'DELETE', headers, signal };
     (await new Upstream(new Dialer(deps)).send(request)).destroy();
   };
