@@ -99,7 +99,9 @@ export async function withStep(
   const done = new AbortController();
   // The step gets its own signal, because Node never frees signals that are derived from a long-lived signal.
   shuttingDown.throwIfAborted();
-  shuttingDown.addEventListener('abort', () => interrupt.abort(), { signal: done.signal });
+  const onShutdown = (): void => interrupt.abort();
+  // Removed by hand: with the `signal` option, Node 20 can fail to remove one of several listeners.
+  shuttingDown.addEventListener('abort', onShutdown);
   let { cancelSignal } = operation;
   if (operation.cancelRequestedAt) cancel.abort();
   operations
@@ -133,6 +135,7 @@ export async function withStep(
       fault: (point) => deps.fault(point, operation.operationId),
     });
   } finally {
+    shuttingDown.removeEventListener('abort', onShutdown);
     done.abort();
   }
 }
