@@ -40,5 +40,8 @@ async function bindAll(): Promise<void> {
   process.exit(0);
 }
 
+// A worker that dies with a socket unacknowledged causes no `disconnect` event, and the ports would stay bound.
+setInterval(() => process.connected || process.exit(1), 100);
+
 if (mode === 'dial') dial(String(args[0]), ['127.0.0.1', '::1']);
 else void bindAll();
