@@ -1,4 +1,4 @@
-// The least that a Node proxy which opens TLS can do: it copies between two TLS sockets, and prints its port.
+// A minimal TLS-terminating proxy, as a baseline for Writ's. It copies between two TLS sockets, and prints its port.
 // usage: node tls-relay.js CERTIFICATES_FOLDER SERVER_PORT
 
 import { readFileSync } from 'node:fs';

@@ -60,7 +60,7 @@ export class AnswerDelivery {
       (hasClientGone &&
         (this.#isJustAfterStatus || this.#relayedBytes >= Number(this.answer.headers['content-length'])));
     if (stalls.hasStalledSince(this.#statusSentAt)) {
-      // The worker may have stalled between a check and its write, so wait for a close to be seen.
+      // The worker may have stalled between checking the client and writing to it, so wait until it would see a close.
       await stalls.catchUp();
       hasEnough = isRelayed && !this.client.destroyed && !this.client.readableEnded;
     }

@@ -10,7 +10,7 @@ import {
 import { LRUCache } from 'lru-cache';
 import type { SessionProcess } from '../../environments/session-processes.js';
 import { contentOf } from '../../sandboxes/content.js';
-import { isObject } from '../../shared/json.js';
+import { isObject, tryParseJson } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import { formatBytes } from '../../shared/text.js';
 import type { SandboxContext } from '../channel.js';
@@ -195,9 +195,5 @@ function answerOf(result: unknown, error: unknown): Message {
 /** Returns undefined for a line that is no message, such as a log line. */
 function parsed(line: string): Message | undefined {
   if (!/^\s*\{/.test(line)) return undefined;
-  try {
-    return JSON.parse(quoteLargeIntegers(line));
-  } catch {
-    return undefined;
-  }
+  return tryParseJson(line, (text) => JSON.parse(quoteLargeIntegers(text))) as Message | undefined;
 }

@@ -40,7 +40,7 @@ export type NetworkRequest =
   | { type: 'connect'; path: string }
   /** The reply comes once the loopback port has accepted. The stream is that connection. */
   | { type: 'dial'; port: number }
-  /** The reply is whether the client of a `connection` event is still connected, at this point of the session's bytes. */
+  /** The reply is whether the client of a `connection` event is still connected, before any later frame is delivered. */
   | { type: 'isConnected'; connection: number }
   /** The reply is whether one of the processes has the socket with this inode open. */
   | { type: 'holds'; namePrefix: string; inode: number };

@@ -5,7 +5,7 @@ export type Poll = (descriptors: Buffer, count: number, timeoutMs: number) => un
 
 const POLLRDHUP = 0x2000;
 
-/** Negative once the socket is closed. */
+/** The socket's file descriptor, or a negative number once the socket is closed. */
 export const descriptorOf = (socket: Socket): number =>
   (socket as unknown as { _handle?: { fd: number } })._handle?.fd ?? -1;
 

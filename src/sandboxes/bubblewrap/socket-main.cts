@@ -40,7 +40,8 @@ async function bindAll(): Promise<void> {
   process.exit(0);
 }
 
-// A worker that dies with a socket unacknowledged causes no `disconnect` event, and the ports would stay bound.
+// Exit if the worker dies, so that the ports are freed. This polls, because Node emits no `disconnect` event while
+// a socket that was sent awaits the worker's acknowledgement.
 setInterval(() => process.connected || process.exit(1), 100);
 
 if (mode === 'dial') dial(String(args[0]), ['127.0.0.1', '::1']);
